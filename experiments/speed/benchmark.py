@@ -1,4 +1,4 @@
-"""Time fedjax_sim against a hand-tuned PyTorch loop, on the same rows, split, model and steps.
+"""Time fedjax_sim against a hand-tuned PyTorch loop, Flower, pfl and FedJAX, on the same rows, split, model and steps.
 
 Each contestant is a process of its own. They take turns, a round each, so that a drift in the machine's speed falls
 on all alike. The first turn, which compiles, is not counted. Run it on an idle machine.
@@ -7,99 +7,134 @@ on all alike. The first turn, which compiles, is not counted. Run it on an idle 
 import argparse
 import contextlib
 import json
-import math
 import subprocess
 import sys
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
+import player
 import results
 from workloads import WORKLOADS
 
+
+class Contestant(NamedTuple):
+    script: str
+    arguments: tuple[str, ...] = ()
+    python: str | None = None  # names its option, as in --torch-python
+    workloads: Collection[str] = WORKLOADS
+
+
 HERE = Path(__file__).parent
+MAIN_WORKLOADS = ["cnn", "dnn", "many"]
 CONTESTANTS = {
-    "pytorch": ("torch_loop.py", "default"),
-    "pytorch-onednn": ("torch_loop.py", "onednn"),
-    "fedjax_sim": ("ours.py", "native", "auto"),
-    "fedjax_sim-xla": ("ours.py", "xla", "auto"),
-    "fedjax_sim-width-all": ("ours.py", "native", "all"),
+    "pytorch": Contestant("torch_loop.py", ("default",), "torch"),
+    # oneDNN's dense layers make a difference only to the dense network, and which is faster depends on the processor.
+    "pytorch-onednn": Contestant("torch_loop.py", ("onednn",), "torch", ["dnn"]),
+    "fedjax_sim": Contestant("ours.py", ("native", "auto")),
+    "fedjax_sim-xla": Contestant("ours.py", ("xla", "auto")),
+    "fedjax_sim-width-all": Contestant("ours.py", ("native", "all")),
+    "flower": Contestant("with_flower.py", (), "flower", MAIN_WORKLOADS),
+    "pfl": Contestant("with_pfl.py", (), "pfl", MAIN_WORKLOADS),
+    "fedjax": Contestant("with_fedjax.py", (), "fedjax", MAIN_WORKLOADS),
+}
+PACKAGES = {
+    "torch": ("torch", "numpy"),
+    "flower": ("flwr", "ray", "torch"),
+    "pfl": ("pfl", "torch"),
+    "fedjax": ("fedjax", "haiku"),
 }
 
 
-def race(name: str, options: argparse.Namespace, file: Path) -> dict:
-    workload = WORKLOADS[name]
+def python_of(contestant: str, options: argparse.Namespace) -> str | None:
+    kind = CONTESTANTS[contestant].python
+    return getattr(options, f"{kind}_python") if kind else sys.executable
+
+
+def command(contestant: str, name: str, file: Path, options: argparse.Namespace) -> list:
+    entry = CONTESTANTS[contestant]
+    words = [python_of(contestant, options), HERE / entry.script, name, file, *entry.arguments]
+    return player.loopback_only(words) if contestant == "flower" else words
+
+
+def entrants(name: str, options: argparse.Namespace) -> list[str]:
+    return [each for each in options.contestants if name in CONTESTANTS[each].workloads and python_of(each, options)]
+
+
+def race(name: str, options: argparse.Namespace, file: Path) -> dict[str, list[dict]]:
+    """Each contestant's answers, turn by turn."""
+    turns: dict[str, list[dict]] = {contestant: [] for contestant in entrants(name, options)}
+    with contextlib.ExitStack() as stack:
+        play = {}
+        for turn in range(1 + options.repeats):
+            for contestant in list(turns)[:: -1 if turn % 2 else 1]:
+                if not turn:
+                    play[contestant] = stack.enter_context(player.started(command(contestant, name, file, options)))
+                if not (answer := play[contestant](WORKLOADS[name].rounds_per_turn)):
+                    sys.exit(f"{contestant} failed on {name}")
+                turns[contestant].append(answer)
+                progress = f"{answer['seconds']:.4f} s a round, accuracy {answer['accuracy']:.3f}"
+                print(f"{name}, turn {turn}, {contestant}: {progress}", file=sys.stderr)
+    return turns
+
+
+def prepare(name: str, options: argparse.Namespace, file: Path) -> dict:
     root = [options.data_root] if options.data_root else []
     prepared = subprocess.run([sys.executable, HERE / "prepare.py", name, file, *root], stdout=subprocess.PIPE)
     if prepared.returncode:
         sys.exit(f"the data of {name} could not be prepared")
-    # oneDNN's dense layers make a difference only to the dense network, and which is faster depends on the processor.
-    entered = [each for each in options.contestants if each != "pytorch-onednn" or workload.model == "dnn"]
-    turns: dict[str, list[dict]] = {contestant: [] for contestant in entered}
-    with contextlib.ExitStack() as stack:
-        processes = {}
-        for turn in range(1 + options.repeats):
-            for contestant in entered[:: -1 if turn % 2 else 1]:
-                if not turn:
-                    script, *arguments = CONTESTANTS[contestant]
-                    python = options.torch_python if script == "torch_loop.py" else sys.executable
-                    command = [python, HERE / script, name, file, *arguments]
-                    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
-                    processes[contestant] = stack.enter_context(process)
-                processes[contestant].stdin.write(b"%d\n" % workload.rounds_per_turn)
-                if not (line := processes[contestant].stdout.readline()):
-                    sys.exit(f"{contestant} failed on {name}")
-                turns[contestant].append(answer := json.loads(line))
-                progress = f"{answer['seconds']:.4f} s a round, accuracy {answer['accuracy']:.3f}"
-                print(f"{name}, turn {turn}, {contestant}: {progress}", file=sys.stderr)
-    return {**json.loads(prepared.stdout), "turns": turns}
+    return json.loads(prepared.stdout)
 
 
-def faults(name: str, outcome: dict) -> list[str]:
-    """Why the times cannot be compared: the models differ, or a contestant did not learn."""
-    last = {contestant: turns[-1] for contestant, turns in outcome["turns"].items()}
-    found = [f"{name}: the models differ in size"] if len({turn["parameters"] for turn in last.values()}) > 1 else []
-    # To have learned is to beat the commonest class by three standard errors, and by half as much as the best does.
-    majority, best = outcome["majority"], max(turn["accuracy"] for turn in last.values())
-    floor = majority + max(3 * math.sqrt(majority * (1 - majority) / outcome["rows_tested"]), (best - majority) / 2)
-    return found + [
-        f"{name}: {contestant} did not learn (accuracy {turn['accuracy']:.3f}, below {floor:.3f})"
-        for contestant, turn in last.items()
-        if not turn["accuracy"] >= floor
-    ]
+def succeeds(words: list) -> bool:
+    try:
+        return not subprocess.run(words, capture_output=True).returncode
+    except OSError:
+        return False
 
 
-def parse() -> argparse.Namespace:
+def parse(arguments: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=["cnn", "dnn", "many"])
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=MAIN_WORKLOADS)
     parser.add_argument("--contestants", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS))
     parser.add_argument("--repeats", type=int, default=2, help="timed turns of each contestant (default: 2)")
-    parser.add_argument("--torch-python", default=sys.executable, help="a Python that has torch and NumPy")
+    for kind, packages in PACKAGES.items():
+        default, otherwise = (sys.executable, "this one") if kind == "torch" else (None, f"leave {kind} out")
+        meaning = f"a Python that has {', '.join(packages)} (default: {otherwise})"
+        parser.add_argument(f"--{kind}-python", default=default, help=meaning)
     parser.add_argument("--data-root", help="a folder with a subfolder for each dataset (default: download them)")
     parser.add_argument("--out", type=Path, default=HERE / "results", help="folder for the table, chart and times")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
-    if any(CONTESTANTS[contestant][0] == "torch_loop.py" for contestant in options.contestants):
-        try:
-            subprocess.run([options.torch_python, "-c", "import torch, numpy"], check=True, capture_output=True)
-        except (OSError, subprocess.CalledProcessError):
-            parser.error(f"{options.torch_python} cannot import torch and NumPy; name another with --torch-python")
+    for name in options.workloads:
+        if not entrants(name, options):
+            parser.error(f"no contestant is left for {name}: a rival needs its Python, and runs only {MAIN_WORKLOADS}")
+    entered = {contestant for name in options.workloads for contestant in entrants(name, options)}
+    for contestant in sorted(entered):
+        if kind := CONTESTANTS[contestant].python:
+            # They are looked for and not imported, so that nothing of Flower or Ray runs outside its namespace.
+            python, look = python_of(contestant, options), f"assert all(map(util.find_spec, {PACKAGES[kind]}))"
+            if not succeeds([python, "-c", f"from importlib import util; {look}"]):
+                parser.error(f"{python} lacks one of {', '.join(PACKAGES[kind])}; name another with --{kind}-python")
+    if "flower" in entered and not succeeds(player.loopback_only(["true"])):
+        parser.error("Flower needs a network namespace, but `unshare -n` or `ip link set lo up` failed here")
     return options
 
 
 def main() -> None:
     options = parse()
     options.out.mkdir(parents=True, exist_ok=True)
-    outcomes, problems = {}, []
+    outcomes = {}
     with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "data.npz")
         for name in options.workloads:
-            outcomes[name] = race(name, options, Path(folder, "data.npz"))
-            problems += faults(name, outcomes[name])
+            outcomes[name] = {**prepare(name, options, file), "turns": race(name, options, file)}
             (options.out / "times.json").write_text(json.dumps(outcomes, indent=1) + "\n")
-            (options.out / "table.md").write_text(results.table(outcomes, problems), encoding="utf-8")
-    results.chart(outcomes, options.out / "chart.png")
-    print(results.table(outcomes, problems))
-    sys.exit(1 if problems else 0)
+            results.write(outcomes, options.out)
+    print(results.table(outcomes))
+    sys.exit(1 if results.faults(outcomes) else 0)
 
 
 if __name__ == "__main__":

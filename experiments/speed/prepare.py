@@ -1,14 +1,23 @@
 """Writes the rows and the split that every contestant gets. usage: prepare.py WORKLOAD FILE [DATA_ROOT]"""
 
 import json
+import platform
+import re
 import sys
 import timeit
 from pathlib import Path
 
 import numpy as np
-from workloads import WORKLOADS
+from workloads import WORKLOADS, cores
 
 import fedjax_sim as fs
+
+
+def processor() -> str:
+    if sys.platform != "linux":
+        return platform.processor()
+    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return name[1] if name else platform.machine()
 
 
 def matrix_product_peak(size: int = 2048) -> float:
@@ -44,6 +53,8 @@ def main(name: str, file: str, root: str | None = None) -> None:
         "rows_tested": len(x_test),
         "majority": np.bincount(data.y_test).max() / len(x_test),
         "peak_gflops": matrix_product_peak(),
+        "machine": f"{processor()}, {cores()} cores",
+        "python": platform.python_version(),
     }
     print(json.dumps(facts))
 

@@ -1,85 +1,171 @@
-"""The benchmark's table and chart."""
+"""Redraw the benchmark's table and chart from saved times. Exits 1 if a contestant did not learn."""
 
-import os
-import platform
-import re
-import statistics
+import argparse
+import json
+import math
+import sys
 from pathlib import Path
+from statistics import median
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+OURS = "fedjax_sim"
+RIVALS = {"flower": "Flower", "pfl": "pfl", "fedjax": "FedJAX"}
+BLUE, GREY = "#2f6fb0", "#b4b9c0"
 
 
-def processor() -> str:
-    if platform.system() != "Linux":
-        return f"{platform.processor()}, {os.cpu_count()} cores"
-    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return f"{name[1] if name else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
+def faults(outcomes: dict[str, dict]) -> list[str]:
+    """Why the times cannot be compared: the models differ, or a contestant did not learn."""
+    found = []
+    for name, outcome in outcomes.items():
+        last = {contestant: turns[-1] for contestant, turns in outcome["turns"].items()}
+        if len({turn["parameters"] for turn in last.values()}) > 1:
+            found.append(f"{name}: the models differ in size")
+        # To have learned is to beat the commonest class by three standard errors, and by half as much as the best does.
+        majority, best = outcome["majority"], max(turn["accuracy"] for turn in last.values())
+        floor = majority + max(3 * math.sqrt(majority * (1 - majority) / outcome["rows_tested"]), (best - majority) / 2)
+        found += [
+            f"{name}: {contestant} did not learn (accuracy {turn['accuracy']:.3f}, below {floor:.3f})"
+            for contestant, turn in last.items()
+            if not turn["accuracy"] >= floor
+        ]
+    return found
 
 
 def seconds(outcome: dict) -> dict[str, list[float]]:
     return {contestant: [turn["seconds"] for turn in turns[1:]] for contestant, turns in outcome["turns"].items()}
 
 
-def speed_ups(outcome: dict) -> dict[str, list[float]]:
-    """For each turn, the time of the faster PyTorch loop over each contestant's. Empty if none took part."""
-    times = seconds(outcome)
-    rivals = [each for contestant, each in times.items() if contestant.startswith("pytorch")]
-    if not rivals:
-        return {}
-    rival = min(rivals, key=statistics.median)
-    return {contestant: [a / b for a, b in zip(rival, each, strict=True)] for contestant, each in times.items()}
+def tuned(times: dict[str, list[float]]) -> list[float]:
+    """The times of the faster PyTorch loop. Empty if none took part."""
+    return min((each for contestant, each in times.items() if contestant.startswith("pytorch")), key=median, default=[])
+
+
+def ratios(above: list[float], below: list[float]) -> list[float]:
+    """Turn by turn. Empty if either did not take part."""
+    return [a / b for a, b in zip(above, below, strict=True)] if above and below else []
 
 
 def _spread(values: list[float], form: str) -> str:
-    return f"{statistics.median(values):{form}} ({min(values):{form}}–{max(values):{form}})"
+    return f"{median(values):{form}} ({min(values):{form}}–{max(values):{form}})" if values else ""
 
 
-def table(outcomes: dict[str, dict], problems: list[str]) -> str:
+def _recorded(outcomes: dict[str, dict], key: str) -> str:
+    return " and ".join(sorted({outcome.get(key, f"({key} not recorded)") for outcome in outcomes.values()}))
+
+
+def table(outcomes: dict[str, dict]) -> str:
     lines = [
-        "| Workload | Contestant | Seconds a round | Speed-up | GFLOP/s | Accuracy | Peak MB |",
-        "|---|---|--:|--:|--:|--:|--:|",
+        f"| Workload | Contestant | Seconds a round | Speed-up | Time ÷ {OURS}'s | GFLOP/s | Accuracy | Peak MB |",
+        "|---|---|--:|--:|--:|--:|--:|--:|",
     ]
-    versions = set()
+    versions, counts = set(), set()
     for name, outcome in outcomes.items():
-        last = {contestant: turns[-1] for contestant, turns in outcome["turns"].items()}
-        ratios = speed_ups(outcome)
+        last, times = {contestant: turns[-1] for contestant, turns in outcome["turns"].items()}, seconds(outcome)
         multiply_adds = max(turn.get("multiply_adds", 0) for turn in last.values())
         work = 2 * multiply_adds * (3 * outcome["rows_trained"] + outcome["rows_tested"]) / 1e9
-        for contestant, times in seconds(outcome).items():
+        for contestant, own in times.items():
+            over_ours = ratios(own, times.get(OURS, []))
             cells = [
                 f"`{name}`",
                 contestant,
-                _spread(times, "#.3g"),
-                _spread(ratios[contestant], ".2f") if ratios else "",
-                f"{work / statistics.median(times):.0f}" if work else "",
+                _spread(own, "#.3g"),
+                _spread(ratios(tuned(times), own), ".2f"),
+                f"{median(over_ours):.1f}" if over_ours else "",
+                f"{work / median(own):.{0 if work >= median(own) else 1}f}" if work else "",
                 f"{last[contestant]['accuracy']:.3f}",
                 f"{last[contestant]['peak_bytes'] / 1e6:.0f}",
             ]
             lines.append(f"| {' | '.join(cells)} |")
             versions.add(last[contestant]["version"])
+            counts.add(len(own))
     peak = max(outcome["peak_gflops"] for outcome in outcomes.values())
     lines += [
         "",
-        f"Median and range over {len(times)} timed turns, evaluation included. {processor()}, on which NumPy's matrix "
-        f"product peaks at {peak:.0f} GFLOP/s. Python {platform.python_version()}; {'; '.join(sorted(versions))}.",
-        *(f"\n**Not valid.** {problem}." for problem in problems),
+        f"Median and range over {' or '.join(map(str, sorted(counts)))} timed turns, evaluation included. The speed-up "
+        f"is over the faster PyTorch loop. {_recorded(outcomes, 'machine')}, on which NumPy's matrix product peaks at "
+        f"{peak:.0f} GFLOP/s. Python {_recorded(outcomes, 'python')}; {'; '.join(sorted(versions))}.",
+        *(f"\n**Not valid.** {fault}." for fault in faults(outcomes)),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _bars(axes: "Axes", rows: dict[str, list[float]], labels: list[str], colours: list[str], room: float) -> None:
+    """A bar to each median, with a whisker over the range. `room` leaves space for the labels."""
+    spans = [(median(each) - min(each), max(each) - median(each)) for each in rows.values()]
+    whiskers = {"xerr": list(zip(*spans, strict=True)), "error_kw": {"linewidth": 0.8}}
+    bars = axes.barh(list(rows), [median(each) for each in rows.values()], 0.7, color=colours, **whiskers)
+    axes.bar_label(bars, labels, padding=4, backgroundcolor="white")
+    for label in axes.texts:
+        label.get_bbox_patch().set_boxstyle("square", pad=0.05)
+    axes.set(xlim=(0, room * max(map(max, rows.values()))), xticks=[])
+    axes.yaxis.set_inverted(True)
+    axes.tick_params(left=False)
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+
+
+def _race(axes: "Axes", name: str, times: dict[str, list[float]]) -> None:
+    rows = {OURS: times[OURS], "Tuned PyTorch": tuned(times)} | {RIVALS[key]: times.get(key) for key in RIVALS}
+    rows = {label: each for label, each in rows.items() if each}
+    labels = [
+        f"{median(each):#.3g}".rstrip(".") + ("" if label == OURS else f" ({median(ratios(each, times[OURS])):.1f}×)")
+        for label, each in rows.items()
+    ]
+    _bars(axes, rows, labels, [BLUE] + [GREY] * (len(rows) - 1), room=1.65)
+    axes.set_title(name, loc="left", fontsize="medium")
 
 
 def chart(outcomes: dict[str, dict], file: Path) -> None:
     from matplotlib.figure import Figure
 
-    ratios = {name: ours for name, outcome in outcomes.items() if (ours := speed_ups(outcome).get("fedjax_sim"))}
-    if not ratios:
+    timed = {name: seconds(outcome) for name, outcome in outcomes.items() if OURS in outcome["turns"]}
+    gains = {name: ratios(tuned(times), times[OURS]) for name, times in timed.items() if tuned(times)}
+    races = {name: times for name, times in timed.items() if times.keys() & RIVALS}
+    heights = [2.0] * bool(races) + [0.75 + 0.26 * len(gains)] * bool(gains)
+    if not heights:
         return file.unlink(missing_ok=True)
-    medians = [statistics.median(each) for each in ratios.values()]
-    ranges = [(median - min(each), max(each) - median) for median, each in zip(medians, ratios.values(), strict=True)]
-    figure = Figure(figsize=(6, 1 + 0.35 * len(ratios)), layout="constrained")
-    axes = figure.subplots()
-    bars = axes.barh(list(ratios), medians, xerr=list(zip(*ranges, strict=True)), color="#4c86b8")
-    axes.bar_label(bars, [f"{median:.1f}×" for median in medians], padding=4)
-    axes.axvline(1, color="black", linestyle=":", linewidth=1)
-    axes.invert_yaxis()
-    axes.margins(x=0.12)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.set_xlabel(f"Speed-up over hand-tuned PyTorch ({processor()})")
+    figure = Figure(figsize=(9, sum(heights) + 0.3), layout="constrained")
+    panels = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
+    heading = {"x": 0.01, "ha": "left", "fontweight": "bold", "fontsize": 11}
+    if races:
+        panels[0].suptitle(f"Seconds a round, and as a multiple of {OURS}'s (shorter is faster)", **heading)
+        for axes, name in zip(panels[0].subplots(1, len(races), sharey=True, squeeze=False)[0], races, strict=True):
+            _race(axes, name, races[name])
+    if gains:
+        panels[-1].suptitle(f"{OURS}'s speed-up over a hand-tuned PyTorch loop (longer is faster)", **heading)
+        axes = panels[-1].subplots()
+        _bars(axes, gains, [f"{median(each):.1f}×" for each in gains.values()], [BLUE], room=1.1)
+        axes.axvline(1, color="black", linestyle=":", linewidth=1)
+        axes.set_xticks([1], ["1×: level"])
+    note = f"Median and range over the timed turns, evaluation included. {_recorded(outcomes, 'machine')}."
+    figure.supxlabel(f"Not valid: see the table. {note}" if faults(outcomes) else note, x=0.01, ha="left", fontsize=9)
     figure.savefig(file, dpi=110)
+
+
+def write(outcomes: dict[str, dict], folder: Path) -> None:
+    (folder / "table.md").write_text(table(outcomes), encoding="utf-8")
+    chart(outcomes, folder / "chart.png")
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("times", nargs="+", type=Path, help="times.json files; a workload comes from the last with it")
+    parser.add_argument("--out", type=Path, help="folder for table.md and chart.png (default: the first file's)")
+    options = parser.parse_args(arguments)
+    outcomes = {}
+    for file in options.times:
+        try:
+            outcomes |= json.loads(file.read_text())
+        except (OSError, ValueError) as error:
+            parser.error(f"cannot read {file}: {error}")
+    folder = options.out or options.times[0].parent
+    folder.mkdir(parents=True, exist_ok=True)
+    write(outcomes, folder)
+    print(table(outcomes))
+    return 1 if faults(outcomes) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,4 +1,4 @@
-"""The workloads' models in PyTorch, each in its fastest form: channels last, and pooling before the in-place ReLU."""
+"""The workloads' models in PyTorch: tuned (channels last, pooling before an in-place ReLU), or as tutorials have it."""
 
 import math
 
@@ -35,13 +35,14 @@ class OneDnnLinear(nn.Linear):
         return OneDnnProduct.apply(x, self.weight, self.bias)
 
 
-def _layers(name: str, classes: int, onednn: bool) -> list[nn.Module]:
-    relu, pool, flatten = nn.ReLU(inplace=True), nn.MaxPool2d(2), nn.Flatten()
+def _layers(name: str, classes: int, onednn: bool, tuned: bool) -> list[nn.Module]:
+    relu, pool, flatten = nn.ReLU(inplace=tuned), nn.MaxPool2d(2), nn.Flatten()
+    halve = [pool, relu] if tuned else [relu, pool]
     conv, dense = nn.LazyConv2d, nn.LazyLinear
 
     def unit(channels: int, pooled: bool = False) -> list[nn.Module]:
         norm = nn.GroupNorm(math.gcd(32, channels), channels)
-        return [conv(channels, 3, padding=1), norm, *[pool] * pooled, relu]
+        return [conv(channels, 3, padding=1), norm, *(halve if pooled else [relu])]
 
     match name:
         case "linear":
@@ -50,12 +51,12 @@ def _layers(name: str, classes: int, onednn: bool) -> list[nn.Module]:
             hidden = OneDnnLinear if onednn else nn.Linear
             body = [dense(500), relu, hidden(500, 500), relu, hidden(500, 500), relu]
         case "cnn":
-            body = [conv(32, 3), pool, relu, conv(64, 3), pool, relu, conv(64, 3), relu, flatten, dense(64), relu]
+            body = [conv(32, 3), *halve, conv(64, 3), *halve, conv(64, 3), relu, flatten, dense(64), relu]
         case "lenet5":
-            body = [layer for size in (6, 16) for layer in (conv(size, 5), nn.BatchNorm2d(size), pool, relu)]
+            body = [layer for size in (6, 16) for layer in (conv(size, 5), nn.BatchNorm2d(size), *halve)]
             body += [flatten, dense(120), relu, dense(84), relu]
         case "small_cnn":
-            body = [layer for size in (32, 64) for layer in (conv(size, 3, padding=1), pool, relu)]
+            body = [layer for size in (32, 64) for layer in (conv(size, 3, padding=1), *halve)]
             body += [flatten, dense(128), relu, nn.Dropout(0.2)]
         case "stock":
             body = [layer for size in (32, 64) for layer in (conv(size, 3, padding=1), relu, nn.AvgPool2d(2))]
@@ -69,9 +70,9 @@ def _layers(name: str, classes: int, onednn: bool) -> list[nn.Module]:
     return [*body, dense(classes)]
 
 
-def build(name: str, example: Tensor, classes: int, onednn: bool) -> tuple[nn.Module, int]:
+def build(name: str, example: Tensor, classes: int, onednn: bool, tuned: bool = True) -> tuple[nn.Module, int]:
     """The model, and the multiply-adds of its forward pass on one row."""
-    model = nn.Sequential(*_layers(name, classes, onednn)).eval()
+    model = nn.Sequential(*_layers(name, classes, onednn, tuned)).eval()
     counts = []
 
     def count(layer: nn.Module, inputs: object, output: Tensor) -> None:
@@ -84,4 +85,4 @@ def build(name: str, example: Tensor, classes: int, onednn: bool) -> tuple[nn.Mo
         hook.remove()
         nn.init.xavier_uniform_(layer.weight)
         nn.init.zeros_(layer.bias)
-    return model.to(memory_format=torch.channels_last), sum(counts)
+    return model.to(memory_format=torch.channels_last) if tuned else model, sum(counts)

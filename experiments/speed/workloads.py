@@ -1,11 +1,12 @@
 """What is timed, and how the benchmark talks to a contestant. Every contestant imports this: no JAX, no torch."""
 
 import json
+import os
 import resource
 import sys
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 
 class Workload(NamedTuple):
@@ -25,6 +26,7 @@ class Workload(NamedTuple):
 
 
 RESNET_WIDTH = 32
+TEST_BATCH = 256
 WORKLOADS = {
     "cnn": Workload("fashion_mnist", "cnn"),
     "cifar": Workload("cifar10", "cnn"),
@@ -37,11 +39,16 @@ WORKLOADS = {
 }
 
 
-def serve(play_round: Callable[[], float], facts: dict[str, object]) -> None:
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+
+
+def serve(play_round: Callable[[], float], facts: dict[str, object], answers: TextIO = sys.stdout) -> None:
     """Answer each line of input, a number of rounds, with a line of JSON. `play_round` returns the accuracy."""
     for line in sys.stdin:
         started = time.perf_counter()
         accuracies = [play_round() for _ in range(int(line))]
         seconds = (time.perf_counter() - started) / len(accuracies)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        print(json.dumps({"seconds": seconds, "accuracy": accuracies[-1], "peak_bytes": peak, **facts}), flush=True)
+        answer = {"seconds": seconds, "accuracy": accuracies[-1], "peak_bytes": peak, **facts}
+        print(json.dumps(answer), file=answers, flush=True)
