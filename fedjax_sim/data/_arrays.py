@@ -34,9 +34,12 @@ def from_arrays(
     Floats become float32 and integers int32. `uint8` images stay as they are, and a model sees them divided by 255.
 
     Args:
-        x_train, x_test: inputs, rows first; images are (N, H, W, C) or (N, H, W).
-        y_train, y_test: (N,) labels of any kind, which are numbered in sorted order, or regression targets.
-        columns, test_columns: a value per row to partition by, such as `{"site": sites}`. They are not inputs.
+        x_train: inputs, rows first; images are (N, H, W, C) or (N, H, W).
+        y_train: (N,) labels of any kind, which are numbered in sorted order, or regression targets.
+        x_test: the test inputs, likewise.
+        y_test: their labels or targets.
+        columns: a value per row to partition by, such as `{"site": sites}`. They are not inputs.
+        test_columns: the same for the test rows.
         channel_axis: turn (N, H, W) into (N, H, W, 1). Switch it off for sequences of shape (N, T, F).
     """
     task = check_value(Task, task, "task")

@@ -32,7 +32,8 @@ def load(
 
     Args:
         name: a source such as `"cifar10"` or `"table"`, or a function that returns a `Dataset`.
-        train_size, test_size: keep a stratified subsample, of this many rows or of this fraction of them.
+        train_size: keep a stratified subsample, of this many rows or of this fraction of them.
+        test_size: the same for the test rows.
         normalise: `True` centres and scales each channel by the training rows; or give `{"mean": ..., "sd": ...}`.
         augment: `True` shifts training images by up to 4 pixels and flips them; or give `{"crop": 2, "flip": False}`.
         split_seed: decides the test split and the subsamples. A run's `seed` does not, so trials share their data.

@@ -87,7 +87,8 @@ def blur(clients: Clients, *, client: Named, size: Count = 5, sigma: Positive = 
 
     Args:
         client: a number from 0, or a name.
-        size, sigma: the kernel's odd width and its standard deviation, in pixels.
+        size: the kernel's width in pixels, an odd number.
+        sigma: its standard deviation, in pixels.
     """
     from scipy.ndimage import gaussian_filter
 
