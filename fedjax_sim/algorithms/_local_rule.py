@@ -37,7 +37,9 @@ class Client(Protocol):
     """What a local rule is handed. Its arrays are traced: one compiled program serves every client.
 
     Attributes:
-        id, size, steps: the client's number, its training rows, and its steps in one call of `train`.
+        id: the client's number.
+        size: its training rows.
+        steps: its steps in one call of `train`.
         share: its part of all training rows, n_k / N.
         weight: `share`, or 1 / K under uniform weighting.
         population: K, the number of clients.

@@ -59,10 +59,13 @@ class Dataset:
     """Training and test rows. Make one with `load` or `from_arrays`.
 
     Attributes:
-        x_train, x_test: inputs, rows first; images are (N, H, W, C). A model sees `scaling(x)`.
-        y_train, y_test: (N,) class numbers from 0, or regression targets in their own units.
+        x_train: inputs, rows first; images are (N, H, W, C). A model sees `scaling(x)`.
+        y_train: (N,) class numbers from 0, or regression targets in their own units.
+        x_test: the test inputs, likewise.
+        y_test: their classes or targets.
         class_names: each class's label in the source; empty for regression.
-        columns, test_columns: values per row that are not inputs (a site, a subject, a date), to partition by.
+        columns: values per row that are not inputs (a site, a subject, a date), to partition by.
+        test_columns: the same for the test rows.
         ordered: rows are in time order, so held-out rows must be the latest.
         series_by: the `columns` whose values together name a series, where ordered rows hold several.
         preprocessing: what is needed to turn a new table into inputs, as plain JSON values.

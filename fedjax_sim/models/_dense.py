@@ -48,7 +48,8 @@ class WideDeep(BuiltIn):
     """A linear model plus a residual network, for regression on telemetry (Ribeiro et al. 2026).
 
     Attributes:
-        width, blocks: the size of the deep part. A block is h ← h + Dropout(GELU(LayerNorm(Dense(h)))).
+        width: the units of each block of the deep part.
+        blocks: how many. Each is h ← h + Dropout(GELU(LayerNorm(Dense(h)))).
         dropout: the share of each block's units dropped in training.
         gate: scale each block's units by a squeeze-and-excite gate, as the authors' code does.
         head: MOON's projection head on the deep part: its width, or true for 256.

@@ -38,7 +38,9 @@ class Transfer(BuiltIn):
         backbone: timm/resnet18.a1_in1k, timm/mobilenetv2_100.ra_in1k or timm/efficientnet_b0.ra_in1k.
         weights: a safetensors file with timm's tensor names, in place of the download from the Hugging Face hub.
         size: images are resized to this many pixels a side. Time grows with its square.
-        hidden, dropout, head: the trained layers, as for `DNN`. By default there is only the output layer.
+        hidden: the widths of the trained hidden layers. By default there is only the output layer.
+        dropout: as for `DNN`.
+        head: as for `DNN`.
     """
 
     classes: Count = 10
