@@ -4,7 +4,7 @@ EXTRAS ?= dev
 BIN = $(VENV)/bin
 BUILT_FROM = pyproject.toml setup.py $(wildcard fedjax_sim/kernels/cpp/*.* fedjax_sim/kernels/cpp/builds/*)
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: $(VENV)/.installed
 	$(BIN)/fedjax-sim sweep configs/demo.yaml --out out/demo
@@ -18,6 +18,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/mkdocs build
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
