@@ -53,10 +53,11 @@ def plain(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else value
 
 
-def write_csv(path: Path, table: pd.DataFrame) -> None:
+def write_csv(path: Path, table: pd.DataFrame, digits: int | None = None) -> None:
     """Write `table` without its index, with no cell that a spreadsheet would run as a formula."""
+    table = _map_text(table, lambda text: f"'{text}" if _FORMULA.match(text) else text)
     with replacing(path) as scratch:
-        _map_text(table, lambda text: f"'{text}" if _FORMULA.match(text) else text).to_csv(scratch, index=False)
+        table.to_csv(scratch, index=False, float_format=f"%.{digits}g" if digits else None)
 
 
 def read_csv(path: Path, text: tuple[str, ...] = ()) -> pd.DataFrame:

@@ -1,8 +1,11 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
+import contextlib
+import gc
 import io
 import logging
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -28,9 +31,10 @@ Out = Annotated[
 @app.command()
 def run(config: Config, overrides: Overrides = None, out: Out = None) -> None:
     """Train once. Repeating the command resumes the run, and raising rounds extends it."""
-    changes, out = _prepare(config, overrides, out)
-    from fedjax_sim.cli._printing import describe_run
-    from fedjax_sim.experiment._saved import run
+    with _importing():
+        changes, out = _prepare(config, overrides, out)
+        from fedjax_sim.cli._printing import describe_run
+        from fedjax_sim.experiment._saved import run
 
     finished = run(config, out, changes, progress=True)
     if finished.summary["status"] == "diverged":
@@ -46,6 +50,12 @@ def sweep(
     out: Out = None,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Processes here; one per core by default.")] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="AXIS=LABEL", help="Run only these cells; may be repeated.")
+    ] = None,
+    record: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep finished runs here as small tables, and skip those in it.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and list the runs, and estimate the time.")] = False,
     rerun_stale: Annotated[
         bool, typer.Option("--rerun-stale", help="Repeat runs whose plug-in or data changed.")
@@ -55,11 +65,15 @@ def sweep(
     """Run every cell of a grid. Repeating the command finishes what is missing."""
     changes, out = _prepare(config, overrides, out)
     from fedjax_sim.cli._printing import describe_plan, describe_sweep
+    from fedjax_sim.experiment._overrides import parse_choices
     from fedjax_sim.experiment._sweeps._sweep import sweep
 
     flags = {"dry_run": dry_run, "rerun_stale": rerun_stale, "drop_checkpoints": drop_checkpoints}
-    table = sweep(config, out, changes, workers=workers, scheduler=scheduler, progress=True, **flags)
-    print(describe_plan(table) if dry_run else describe_sweep(table, out))
+    labels = parse_choices(only or ())
+    table = sweep(
+        config, out, changes, workers=workers, scheduler=scheduler, only=labels, record=record, progress=True, **flags
+    )
+    print(describe_plan(table) if dry_run else describe_sweep(table, out, record))
     if not dry_run and not (table["status"].isin(["done", "diverged"]) | table["stale"]).all():
         raise typer.Exit(1)
 
@@ -127,6 +141,17 @@ def main() -> None:
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         print(self.format(record), file=sys.stderr)  # looked up each time, as a progress bar stands in for it
+
+
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    """Modules live as long as the process, so the garbage collector need not search them, now or later."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _prepare(

@@ -37,10 +37,12 @@ def describe_run(run: "Run") -> str:
     return "\n".join(filter(None, lines))
 
 
-def describe_sweep(table: pd.DataFrame, out: Path) -> str:
+def describe_sweep(table: pd.DataFrame, out: Path, record: Path | None) -> str:
     from fedjax_sim.analysis._console import headline_table
 
     counts = ", ".join(f"{count} {status}" for status, count in table["status"].value_counts().items())
+    if record:  # the folder may hold only some of these runs, or none
+        return f"{counts}. Results: {record / 'results.csv'}"
     headline = headline_table(out)
     shown = "" if headline.empty else f"{headline.attrs['title']}\n{headline.to_string(index=False)}\n\n"
     hint = f"For tables and figures: fedjax-sim report {shlex.quote(str(out))}"

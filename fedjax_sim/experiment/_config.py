@@ -11,6 +11,7 @@ from fedjax_sim import _files, _yaml
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Count, NonNegative, Probability, Whole, check_names, check_value, options_of, validate
 from fedjax_sim.data import load
+from fedjax_sim.experiment import _overrides
 from fedjax_sim.experiment._sections import SECTIONS, takes_options
 from fedjax_sim.partition import hold_out
 
@@ -65,8 +66,24 @@ class _EarlyStopping:
 def read(source: Source) -> tuple[Config, Path]:
     """A config as written, and the folder that its relative paths start from."""
     if isinstance(source, Mapping):
-        return _copy(source, ""), Path.cwd()
-    return _copy(_yaml.read(Path(source)), ""), Path(source).absolute().parent
+        return _extended(plain(source), Path.cwd(), ()), Path.cwd()
+    path = Path(source).absolute()
+    return _extended(plain(source), path.parent, (path.resolve(),)), path.parent
+
+
+def plain(mapping: Source) -> Config:
+    """A deep copy in YAML's own types."""
+    return _copy(mapping if isinstance(mapping, Mapping) else _yaml.read(Path(mapping)), "")
+
+
+def _extended(raw: Config, folder: Path, children: tuple[Path, ...], start: Config | None = None) -> Config:
+    """With `extends`, each of those files in turn, and then the other keys, override what came before."""
+    for name in _listed(raw.pop("extends", None)):
+        path = folder / check_value(Path, name, "extends").expanduser()
+        if path.resolve() in children:
+            raise InputError(f"{path} extends itself")
+        start = _extended(plain(path), path.parent, (*children, path.resolve()), start)
+    return raw if start is None else _overrides.apply(start, raw)
 
 
 def resolve_clients(raw: Config, base: Path) -> Config:
@@ -235,7 +252,6 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _copy(value: Any, where: str) -> Any:
-    """A deep copy in YAML's own types."""
     if isinstance(value, Mapping):
         return {key if where else str(key): _copy(item, f"{where}.{key}".lstrip(".")) for key, item in value.items()}
     if isinstance(value, list | tuple | range):

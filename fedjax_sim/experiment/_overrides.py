@@ -24,6 +24,15 @@ def parse(arguments: Iterable[str]) -> dict[str, Any]:
     return overrides
 
 
+def parse_choices(arguments: Iterable[str]) -> dict[str, list[Any]]:
+    """`axis=label` or `axis=[label, ...]` arguments. Naming an axis again adds to its labels."""
+    choices: dict[str, list[Any]] = {}
+    for argument in arguments:
+        ((axis, labels),) = parse([argument]).items()
+        choices.setdefault(axis, []).extend(labels if isinstance(labels, list) else [labels])
+    return choices
+
+
 def apply(raw: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """A changed copy. Whole sections and names go first, so that the order of the overrides does not matter."""
     raw = copy.deepcopy(raw)

@@ -12,6 +12,7 @@ from fedjax_sim.experiment._config import Config, resolve
 from fedjax_sim.runs._folder import saved_config, saved_summary
 
 _MAY_CHANGE = ("rounds", "engine", "plugin_folder", "data.root")
+_PLACES = ("root", "path", "test_path")
 _CHANGES = {
     "data": "the data has changed",
     "partition": "the partition has changed",
@@ -55,6 +56,15 @@ def fingerprint(config: Config) -> str:
     fixed = {key: value for key, value in config.items() if key not in _MAY_CHANGE}
     fixed["data"] = {key: value for key, value in dict(config.get("data") or {}).items() if key != "root"}
     return hashlib.sha256(json.dumps(_files.plain(fixed), sort_keys=True).encode()).hexdigest()
+
+
+def portable_fingerprint(written: Config) -> str:
+    """Of a config as written, so that it holds on other machines and in releases that have more options."""
+    data = written.get("data")
+    data = (
+        {key: value for key, value in data.items() if key not in _PLACES} if isinstance(data, dict) else {"name": data}
+    )
+    return fingerprint(written | {"data": data, "length": written.get("rounds")})[:12]
 
 
 def summary_to_keep(out: Path) -> dict[str, Any]:

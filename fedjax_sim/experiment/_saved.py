@@ -150,7 +150,7 @@ def run(
         progress: show progress on stderr; by default only on a terminal or in a notebook.
     """
     raw, base = _config.read(config)
-    raw = _overrides.apply(raw, _config.read(overrides or {})[0])
+    raw = _overrides.apply(raw, _config.plain(overrides or {}))
     if any([raw.pop("sweep", None), raw.pop("tune", None)]):
         raise InputError("this config describes a sweep: use `fedjax-sim sweep`, or set sweep=null (and tune=null)")
     resolved, builder = _config.resolve(raw, base), Builder()

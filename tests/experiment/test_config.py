@@ -130,3 +130,21 @@ def test_a_file_that_is_no_config(tmp_path, content, message):
 def test_a_file_saved_on_windows(tmp_path):
     (tmp_path / "c.yaml").write_bytes("\ufeffrate: 1e-3\r\n\r\nsite: no\r\n".encode())
     assert _config.read(tmp_path / "c.yaml")[0] == {"rate": 0.001, "site": "no"}
+
+
+def test_a_config_overrides_the_one_that_it_extends(tmp_path):
+    (tmp_path / "common").mkdir()
+    (tmp_path / "common" / "a.yaml").write_text("partition: {name: label_dirichlet, clients: 7, hd: 0.5}\nrounds: 3")
+    (tmp_path / "common" / "b.yaml").write_text("extends: a.yaml\npartition.alpha: 2\nsweep: {seed: [0]}")
+    (tmp_path / "c.yaml").write_text("extends: [common/b.yaml, d.yaml]\nsweep.client.epochs: [1, 2]")
+    (tmp_path / "d.yaml").write_text("rounds: 9")
+    partition, axes = {"name": "label_dirichlet", "clients": 7, "alpha": 2}, {"seed": [0], "client.epochs": [1, 2]}
+    assert _config.read(tmp_path / "c.yaml") == ({"partition": partition, "rounds": 9, "sweep": axes}, tmp_path)
+    for text, message in (
+        ("../c.yaml", "extends itself"),
+        ("none.yaml", r"cannot read .*none\.yaml"),
+        ("[1]", "extends"),
+    ):
+        (tmp_path / "common" / "a.yaml").write_text(f"extends: {text}")
+        with pytest.raises(fs.InputError, match=message):
+            _config.read(tmp_path / "c.yaml")

@@ -10,7 +10,7 @@ import pytest
 import fedjax_sim as fs
 from fedjax_sim.experiment import _config
 from fedjax_sim.experiment._build import Builder
-from fedjax_sim.experiment._sweeps._grid import outline, resolved
+from fedjax_sim.experiment._sweeps._grid import outline, resolved, selected
 from fedjax_sim.experiment._sweeps._jobs import Job, perform
 
 RULE = """
@@ -246,3 +246,47 @@ def test_an_edit_that_breaks_a_plug_in_still_shows_in_its_checksum(config, write
     before, after = check(RULE.format(1)), check(RULE.format("typo"))
     assert after["error"].startswith("NameError")
     assert after["checksums"]["plugins"] != before["checksums"]["plugins"]
+
+
+def test_only_picks_cells_by_their_labels(config):
+    tune = {"fedprox": {"algorithm.mu": [0.1, 1]}}
+    grid = outline(config | {"sweep": {"algorithm": ["fedavg", "fedprox"], "seed": [0, 1, 2]}, "tune": tune})
+    picked = selected(grid, {"seed": [2.0, 0], "algorithm.mu": 1})
+    assert [tuple(cell.labels.values()) for cell in picked] == [("fedprox", 0, 1), ("fedprox", 2, 1)]
+    for only, message in [
+        ({"sead": 0}, "did you mean 'seed'"),
+        ({"algorithm": "FedAvg"}, "did you mean 'fedavg'"),
+        ({"algorithm": "fedavg", "algorithm.mu": 1}, "no run has all"),
+        ({"seed": []}, "no run has all"),
+    ]:
+        with pytest.raises(fs.InputError, match=message):
+            selected(grid, only)
+
+
+def test_a_record_gathers_runs_from_several_folders_and_none_is_repeated(config, tmp_path):
+    rates = {"all": {"client.optimizer.learning_rate": [1e-4, 0.3]}}
+    sites = [{"label": "=here"}, {"label": "absent", "data": {"name": "npz", "path": "missing.npz"}}]
+    config |= {"holdout": {"validation": 0.2}, "sweep": {"place": sites, "seed": [0, 1]}, "tune": rates}
+    record, here = tmp_path / "record", {"place": "=here"}
+    first = fs.sweep(config, tmp_path / "a", only=here | {"seed": 1}, record=record, workers=1)
+    both = fs.sweep(config, tmp_path / "b", only=here, record=record, workers=1)
+    assert (len(stamps(tmp_path / "a")), len(stamps(tmp_path / "b"))) == (2, 2)
+    assert both["seed"].tolist() == [0, 0, 1, 1]
+    np.testing.assert_allclose(both["accuracy"][2:], first["accuracy"], rtol=1e-11)
+
+    again = fs.sweep(config, tmp_path / "c", only=here, record=record)
+    assert not (tmp_path / "c").exists()
+    assert again.loc[again["chosen"], "client.optimizer.learning_rate"].tolist() == [0.3, 0.3]
+    assert set(pd.read_csv(record / "results.csv")["place"]) == {"'=here"}
+    run = first["run"][1]
+    for name, kept in ("history", "histories"), ("clients", "clients"):
+        original = pd.read_csv(tmp_path / "a" / "runs" / run / f"{name}.csv")
+        copy = pd.read_csv(record / f"{kept}.csv").query("run == @run").reset_index(drop=True)
+        pd.testing.assert_frame_equal(copy[original.columns], original, rtol=1e-5, check_dtype=False)
+
+    for change in {"rounds": 5}, {"client.batch_size": 8}:
+        with pytest.raises(fs.InputError, match="with other settings"):
+            fs.sweep(config, tmp_path / "c", change, only=here, record=record)
+    for wrong, message in (tmp_path / "a", "not part of a record"), (tmp_path / "c", "folder of its own"):
+        with pytest.raises(fs.InputError, match=message):
+            fs.sweep(config, tmp_path / "c", only=here, record=wrong)

@@ -12,7 +12,7 @@ from fedjax_sim.experiment._config import Config
 from fedjax_sim.experiment._resuming import changed_inputs, is_finished
 from fedjax_sim.experiment._sweeps._grid import Cell, Grid
 from fedjax_sim.runs._folder import locked, saved_summary, write_config, write_summary
-from fedjax_sim.runs._records import FORMAT
+from fedjax_sim.runs._records import FORMAT, has_started
 
 
 def place(folder: Path, cell: Cell) -> Path:
@@ -20,7 +20,7 @@ def place(folder: Path, cell: Cell) -> Path:
 
 
 class Backlog:
-    """Reading it changes nothing on disk; `record` does.
+    """Reading it changes nothing on disk; `save` does.
 
     Attributes:
         rounds_left: by id, for the cells that are to run.
@@ -47,11 +47,13 @@ class Backlog:
     def status(self, cell: Cell) -> str:
         return "to run" if cell.id in self.rounds_left else "stale" if cell.id in self.stale else "finished"
 
-    def record(self, raw: Config, drop_checkpoints: bool) -> None:
-        """List the cells, mark the stale runs, and clear those that start again."""
+    def save(self, raw: Config, whole: Grid, drop_checkpoints: bool) -> None:
+        """List its cells and the started ones of `whole`, mark the stale runs, and clear those that start again."""
         folder, grid = self._folder, self._grid
         write_config(folder, "sweep", raw)
-        cells = [{"id": cell.id, "labels": cell.labels} for cell in grid.cells]
+        own = {cell.id for cell in grid.cells}
+        listed = [cell for cell in whole.cells if cell.id in own or has_started(place(folder, cell))]
+        cells = [{"id": cell.id, "labels": cell.labels} for cell in listed]
         index = {"format": FORMAT, "axes": grid.axes, "tuned": grid.tuned, "cells": cells}
         _files.write_json(folder / "sweep.json", index)
         for cell in grid.cells:

@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -72,6 +72,22 @@ def outline(raw: Config) -> Grid:
         for tuned, overrides in _combinations(grid)
     ]
     return Grid(list(axes), list(dict.fromkeys(key for grid in grids.values() for key in grid)), cells)
+
+
+def selected(grid: Grid, only: Mapping[str, Any]) -> list[Cell]:
+    """The cells that have one of the given labels on each of the given axes."""
+    cells = grid.cells
+    for key, labels in only.items():
+        if key not in (*grid.axes, *grid.tuned):
+            raise unknown("axis for --only", key, [*grid.axes, *grid.tuned])
+        known = {_canonical(cell.labels[key]): cell.labels[key] for cell in grid.cells if key in cell.labels}
+        wanted = {_canonical(label): label for label in map(_label, labels if isinstance(labels, list) else [labels])}
+        for label in wanted.keys() - known.keys():
+            raise unknown(f"value of {key} for --only", wanted[label], known.values())
+        cells = [cell for cell in cells if key in cell.labels and _canonical(cell.labels[key]) in wanted]
+    if not cells:
+        raise InputError("no run has all the values that --only asks for")
+    return cells
 
 
 def resolved(grid: Grid, base: Path) -> Grid:

@@ -6,7 +6,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +24,10 @@ from fedjax_sim.experiment._resuming import require_same_config
 from fedjax_sim.experiment._sweeps._backlog import Backlog, place, record_failure
 from fedjax_sim.experiment._sweeps._cluster import Cluster
 from fedjax_sim.experiment._sweeps._estimate import estimate
-from fedjax_sim.experiment._sweeps._grid import Cell, Grid, outline, resolved
+from fedjax_sim.experiment._sweeps._grid import Cell, Grid, outline, resolved, selected
 from fedjax_sim.experiment._sweeps._jobs import Job, Reply
 from fedjax_sim.experiment._sweeps._processes import Processes, available_cores
+from fedjax_sim.experiment._sweeps._record import Record
 from fedjax_sim.runs._folder import locked, saved_config
 from fedjax_sim.runs._records import is_sweep
 
@@ -42,6 +43,8 @@ def sweep(
     *,
     workers: int | None = None,
     scheduler: str | None = None,
+    only: Mapping[str, Any] | None = None,
+    record: str | os.PathLike[str] | None = None,
     dry_run: bool = False,
     rerun_stale: bool = False,
     drop_checkpoints: bool = False,
@@ -55,17 +58,36 @@ def sweep(
         overrides: values by dotted key, such as `{"rounds": 5, "sweep.seed": [0]}`.
         workers: processes on this machine; one per core by default, and never more.
         scheduler: the address of a Dask scheduler, whose workers then run the cells.
+        only: run just the cells with these labels, such as `{"seed": 0, "algorithm": ["fedavg", "moon"]}`.
+        record: a folder of three small tables, to which finished runs are added. Those in it are not run again.
         dry_run: only check the cells, and return them with the `seconds` that each would take one worker.
         rerun_stale: start again the runs whose plug-in or data has changed since.
         drop_checkpoints: delete each run's checkpoint, and so its model, when it finishes.
         progress: show progress on stderr; by default only on a terminal or in a notebook.
     """
-    (written, base), changes = _config.read(config), _config.read(overrides or {})[0]
+    (written, base), changes = _config.read(config), _config.plain(overrides or {})
     raw = _overrides.apply(written, changes)
-    folder, grid = Path(out).absolute(), outline(raw)
-    _require_effect(changes, grid)
+    folder, whole = Path(out).absolute(), outline(raw)
+    _require_effect(changes, whole)
+    asked = selected(whole, _config.plain(only or {}))
     saved_config(folder, "sweep")
-    with interruptible(), contextlib.nullcontext() if dry_run else locked(folder):
+    if record is not None and Path(record).resolve() == folder.resolve():
+        raise InputError("the record needs a folder of its own, apart from --out")
+    with interruptible(), contextlib.ExitStack() as stack:
+        for held in [] if dry_run else [folder] if record is None else [folder, Path(record)]:
+            stack.enter_context(locked(held))
+        kept = None if record is None else Record(Path(record), whole)
+        grid = whole._replace(cells=kept.lacks(asked) if kept else asked)
+        if kept and not grid.cells and not dry_run:
+            return kept.rows(asked).assign(stale=False).reset_index(drop=True)
+
+        def tabulate() -> pd.DataFrame:
+            table = results(folder)
+            _files.write_csv(folder / "results.csv", table)
+            if kept:
+                kept.add(folder, grid.cells)
+            return table
+
         try:
             with _start(workers, scheduler, len(grid.cells)) as pool:
                 grid = resolved(grid, base)  # while the workers start
@@ -75,14 +97,22 @@ def sweep(
                     _log.warning(message, len(backlog.stale), next(iter(backlog.stale.values())))
                 cells = _by_data([cell for cell in grid.cells if cell.id in backlog.rounds_left])
                 if dry_run:
-                    return _plan(grid, cells, backlog, pool, progress)
-                backlog.record(raw, drop_checkpoints)
-                _run(cells, backlog.rounds_left, folder, pool, not drop_checkpoints, progress)
+                    return _plan(asked, cells, backlog, pool, progress)
+                backlog.save(raw, whole, drop_checkpoints)
+                _run(cells, backlog.rounds_left, folder, pool, not drop_checkpoints, progress, tabulate)
         except KeyboardInterrupt:
             if is_sweep(folder) and not dry_run:
-                _tabulate(folder)
+                tabulate()
             raise
-        return _tabulate(folder)
+        return _rows_of(asked, tabulate(), kept)
+
+
+def _rows_of(cells: list[Cell], table: pd.DataFrame, kept: Record | None) -> pd.DataFrame:
+    """A row for each cell, from the sweep's folder or else from the record."""
+    here = set(table["run"])
+    if kept and (elsewhere := [cell for cell in cells if cell.id not in here]):
+        table = pd.concat([table, kept.rows(elsewhere).assign(stale=False)])
+    return table.set_index("run").loc[[cell.id for cell in cells]].reset_index()
 
 
 def _require_effect(overrides: Mapping[str, Any], grid: Grid) -> None:
@@ -103,7 +133,7 @@ def _start(workers: int | None, scheduler: str | None, cells: int) -> Workers:
         raise InputError("give workers or a scheduler, not both: a cluster has its own workers")
     if workers and workers > cores:
         _log.warning("%d workers would share %d cores; using one a core", workers, cores)
-    return Cluster(scheduler) if scheduler else Processes(min(workers or cores, cells))
+    return Cluster(scheduler) if scheduler else Processes(min(workers or cores, max(cells, 1)))
 
 
 def _by_data(cells: Sequence[Cell]) -> list[Cell]:
@@ -134,23 +164,31 @@ def _check(grid: Grid, folder: Path, pool: Workers, progress: bool | None) -> di
     return checksums
 
 
-def _plan(grid: Grid, to_run: list[Cell], backlog: Backlog, pool: Workers, progress: bool | None) -> pd.DataFrame:
+def _plan(
+    asked: list[Cell], to_run: list[Cell], backlog: Backlog, pool: Workers, progress: bool | None
+) -> pd.DataFrame:
     def perform(jobs: list[Job]) -> list[Reply]:
         replies = dict(_perform(pool, jobs, "timing", progress))
         return [replies[i] for i in range(len(jobs))]
 
     estimates = estimate([cell.config for cell in to_run], [backlog.rounds_left[cell.id] for cell in to_run], perform)
     seconds = dict(zip((cell.id for cell in to_run), estimates, strict=True))
-    table = pd.DataFrame([cell.labels for cell in grid.cells])
-    table.insert(0, "run", [cell.id for cell in grid.cells])
-    table["status"] = [backlog.status(cell) for cell in grid.cells]
-    table["seconds"] = [seconds.get(cell.id, 0.0) for cell in grid.cells]
+    table = pd.DataFrame([cell.labels for cell in asked])
+    table.insert(0, "run", [cell.id for cell in asked])
+    table["status"] = [backlog.status(cell) for cell in asked]
+    table["seconds"] = [seconds.get(cell.id, 0.0) for cell in asked]
     table.attrs["workers"] = pool.size
     return table
 
 
 def _run(
-    cells: list[Cell], left: dict[str, int], folder: Path, pool: Workers, keep: bool, progress: bool | None
+    cells: list[Cell],
+    left: dict[str, int],
+    folder: Path,
+    pool: Workers,
+    keep: bool,
+    progress: bool | None,
+    tabulate: Callable[[], object],
 ) -> None:
     jobs = [Job("run", cell.config, str(place(folder, cell)), keep) for cell in cells]
     total, remaining, finished, lock = sum(left.values()), dict(left), 0, threading.Lock()
@@ -173,11 +211,5 @@ def _run(
                 record_failure(folder, cells[i], cause)
             on_round(jobs[i], jobs[i].config["rounds"])
             if (started := time.monotonic()) > next_table:
-                _tabulate(folder)
+                tabulate()
                 next_table = started + max(10, 100 * (time.monotonic() - started))
-
-
-def _tabulate(folder: Path) -> pd.DataFrame:
-    table = results(folder)
-    _files.write_csv(folder / "results.csv", table)
-    return table
