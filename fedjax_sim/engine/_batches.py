@@ -33,13 +33,19 @@ class Batching:
 
         stream = _mix(_mix(_random.key_words(seed, "batches", round).view(np.uint64), ids[lane]), epoch)
         rank = shuffle.astype(np.uint64) << 40 | _mix(stream[shuffle], position) >> 24
-        shuffled = position[np.argsort(rank, kind="stable")]
+        shuffled = position[_order(rank)]
 
         slot = (epoch * per_epoch[lane] * self.size)[shuffle] + position
         kept = slot < most * self.size  # a fixed number of steps may end within an epoch
         plan = np.full((len(ids), most * self.size), -1, np.int32)
         plan[lane[shuffle][kept], slot[kept]] = shuffled[kept]
         return plan.reshape(len(ids), most, self.size)
+
+
+def _order(keys: np.ndarray) -> np.ndarray:
+    """A stable argsort. The quicker, unstable one gives the same unless two keys are equal."""
+    order = keys.argsort()
+    return order if np.diff(keys[order]).all() else keys.argsort(kind="stable")
 
 
 def _expand(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

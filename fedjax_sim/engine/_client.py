@@ -13,6 +13,7 @@ from fedjax_sim.data._dataset import Augmentation
 from fedjax_sim.engine._augment import augment
 from fedjax_sim.engine._objective import Objective
 from fedjax_sim.engine._store import Store
+from fedjax_sim.kernels import _narrow
 
 Array = Any  # NumPy on the way in, traced within the call, a bare shape for a dry trace
 
@@ -109,7 +110,8 @@ class TracedClient:
         state = self._kept[call] if call < len(self._kept) else optimizer.init(start["params"])
         carry = start, state, jnp.zeros(()), jnp.zeros((), int), optax.tree.zeros_like(start["params"])
         # The trip count is traced: one compilation serves every size, and under vmap a finished lane stands still.
-        variables, state, summed_loss, seen, summed_grad = jax.lax.fori_loop(0, steps, step, carry)
+        loop = _narrow.fori_loop if self._objective.build else jax.lax.fori_loop
+        variables, state, summed_loss, seen, summed_grad = loop(0, steps, step, carry)
         self.optimizer_states.append(state)
         return Fit(variables, summed_loss / seen, steps, optax.tree.scale(1 / steps, summed_grad))
 

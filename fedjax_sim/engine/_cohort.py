@@ -19,7 +19,7 @@ from fedjax_sim.engine._batches import Batching
 from fedjax_sim.engine._client import Lane, Round
 from fedjax_sim.engine._federation import Federation
 from fedjax_sim.engine._groups import Group, Grouping
-from fedjax_sim.engine._program import Memory, Program, Sent, compiled
+from fedjax_sim.engine._program import Memory, Program, Sent, compiled, split
 from fedjax_sim.engine._state import State
 from fedjax_sim.engine._threads import in_order
 
@@ -84,13 +84,13 @@ class Trainer:
             shares = np.zeros(group.width, np.float32)
             shares[: len(ids)] = weights[group.members]
             lanes = self._lanes(state.round + 1, ids, group)
-            run = compiled(program, group.room, self.summed)
+            run = compiled(program, group.room, group.stack, self.summed, len(groups) == 1)
             sent = run(state.variables, state.total, self.federation.store, round, lanes, memories, shares)
             return jax.tree.map(_leaves.to_host, sent)
 
         started = time.perf_counter()
         for group in groups:
-            shape = compiled(program, group.room, self.summed), group.width
+            shape = compiled(program, group.room, group.stack, self.summed, len(groups) == 1), group.width
             if shape not in self._warm and not jax.config.values["jax_disable_jit"]:
                 call(group._replace(members=group.members[:0]))  # compiles, with every lane idle
                 self._warm = self._warm | {shape} if self._traceable else {shape}
@@ -98,7 +98,8 @@ class Trainer:
 
         ahead = max(2 * self.threads, _WAITING_BYTES // (4 * _variables.count(self.shapes) * groups[-1].width))
         results = _Results(cohort, self.summed)
-        for group, sent in zip(groups, in_order(call, groups, self.threads, ahead), strict=True):
+        helped = program.objective.build if groups[0].width == 1 else None  # stacked clients' kernels are too small
+        for group, sent in zip(groups, in_order(call, groups, self.threads, ahead, helped), strict=True):
             results.add(group.members, sent)
         rows = results.rows
         updates = results.sums.update if self.summed else rows.update
@@ -137,7 +138,9 @@ class Trainer:
         room, variables = self.grouping.usual_room, self.program.objective.network.shapes
         memory = jax.eval_shape(lambda w: jax.tree.map(lambda leaf: leaf[None], self.fresh_memory(w)), variables)
         total = jax.eval_shape(self.program.rule.init_total, variables)
-        run: Callable[..., Sent] = compiled(self._program(1), room, self.summed).eval_shape
+        run: Callable[..., Sent] = compiled(
+            self._program(1), room, 1, self.summed, len(self.federation.sizes) == 1
+        ).eval_shape
         whole, real = jax.ShapeDtypeStruct((1,), np.int32), jax.ShapeDtypeStruct((1,), np.float32)
         batches = jax.ShapeDtypeStruct((1, self.batching.most_steps(room), self.batching.size), np.int32)
         lanes = Lane(whole, whole, whole, whole, real, real, batches)
@@ -154,8 +157,7 @@ class _Results:
         self.memories: dict[int, Memory] = {}
 
     def add(self, members: np.ndarray, sent: Any) -> None:
-        sums = Sent(sent.update if self._summed else None, None, None, sent.tally, None, None)  # type: ignore[arg-type]
-        rows = sent._replace(update=None if self._summed else sent.update, memory=None, tally=None)
+        sums, rows = split(sent._replace(memory=None), self._summed)
         if self.rows is None:
             self.sums = jax.tree.map(np.zeros_like, sums)
             self.rows = jax.tree.map(lambda leaf: np.empty((len(self._cohort), *leaf.shape[1:]), leaf.dtype), rows)

@@ -15,17 +15,21 @@ SMALL_VALUES = 1 << 19  # input values in all; below this, compilation is most o
 
 # XLA's older code generator compiles in about half the time, and its code is somewhat slower on large arrays.
 _QUICK = {"xla_cpu_use_fusion_emitters": False}
+# Where the cores are busy with other calls, handing half of a loop to another thread only adds a wait.
+_SERIAL = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
-def jit(function: Any, quick: bool) -> Any:
-    return jax.jit(function, compiler_options=_QUICK if quick and _accepted() else None)
+def jit(function: Any, quick: bool, alone: bool = False) -> Any:
+    """`alone` says that no other call runs at the same time."""
+    wanted: dict[str, Any] = {**({} if alone else _SERIAL), **(_QUICK if quick else {})}
+    return jax.jit(function, compiler_options={name: value for name, value in wanted.items() if _accepted(name, value)})
 
 
 @functools.cache
-def _accepted() -> bool:
+def _accepted(name: str, value: str | bool) -> bool:
     """Whether this release of XLA still has the option."""
     try:
-        jax.jit(lambda x: x).lower(np.float32(0)).compile(_QUICK)  # type: ignore[arg-type]
+        jax.jit(lambda x: x).lower(np.float32(0)).compile({name: value})
     except jax.errors.JaxRuntimeError:
         return False
     return True

@@ -132,7 +132,7 @@ class Evaluator:
         sizes = self._clients.sizes
         return (each.mul(sizes, axis=0).sum(min_count=1) / each.notna().mul(sizes, axis=0).sum()).to_dict()
 
-    def _score(self, variables: Variables, rows: _Rows, threads: int, most: int = 2048) -> Scores:
+    def _score(self, variables: Variables, rows: _Rows, threads: int, most: int | None = None) -> Scores:
         outcome = self._run(variables, rows, threads, most)
         return self._summarise(*outcome, None) | self._raw(outcome[0], rows)
 
@@ -141,7 +141,7 @@ class Evaluator:
         raw = self._data.raw_y_test
         return {"raw_nmae": _scores.nmae(predicted, raw[rows.rows])} if rows.from_test and raw is not None else {}
 
-    def _run(self, variables: Variables, rows: _Rows, threads: int, most: int = 2048) -> _Outcome:
+    def _run(self, variables: Variables, rows: _Rows, threads: int, most: int | None = None) -> _Outcome:
         """Outputs, true values and losses; for regression the first two are in the target's own units."""
         x, y = self.federation.inputs[rows.from_test], self._targets[rows.from_test]
         outputs, losses = infer(self.objective, variables, x, y, rows.rows, threads, most)

@@ -9,23 +9,27 @@ import numpy as np
 Width = int | Literal["auto", "all"]
 
 _SMALL_DATASET = 4096  # rows; below this, one shape serves every partition at no real cost
-_CACHE_BYTES = 8 << 20  # stacking clients pays until the stack leaves the processor's cache
+_CALL_BYTES = 8 << 20  # of small clients in one call: enough to hide its cost
+_STACK_BYTES = 1 << 20  # of those that are stacked by vmap, which pays until the stack leaves the processor's cache
 
 
 class Group(NamedTuple):
     members: np.ndarray  # positions in the cohort
     width: int  # lanes of the call; those beyond the members are idle
+    stack: int  # lanes that train at once; it divides the width
     room: int  # the most rows that a member may have, which fixes the shapes
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """Attributes: the dataset's `rows`, the number of `clients`, the `setting`, and what `auto` stands for."""
+    """Attributes: the dataset's `rows`, the number of `clients`, the `setting`, and what `auto` goes by."""
 
     rows: int
     clients: int
     setting: Width
-    automatic: int
+    cohort: int
+    lane_bytes: int
+    convolutional: bool
 
     @property
     def usual_room(self) -> int:
@@ -40,24 +44,30 @@ class Grouping:
 
     def groups(self, sizes: np.ndarray) -> list[Group]:
         """Clients of like size together, the longest first."""
-        order = np.argsort(-sizes, kind="stable")
-        # Every lane of a call waits for its longest client, so under `auto` an outsized one trains alone.
-        alone = int((sizes > self.usual_room).sum()) if self.setting == "auto" and _on_cpu() else 0
-        width = len(sizes) if self.setting == "all" else self.automatic if self.setting == "auto" else self.setting
-        width = min(width, len(sizes))
-        parts = [(order[i : i + 1], 1) for i in range(alone)]
-        parts += [(order[i : i + width], width) for i in range(alone, len(order), width)]
-        return [Group(members, lanes, self.room(sizes[members[0]])) for members, lanes in parts]
+        order, automatic = np.argsort(-sizes, kind="stable"), self.setting == "auto"
+        # Every lane of a stack waits for its longest client, so under `auto` an outsized one trains alone.
+        alone = int((sizes > self.usual_room).sum()) if automatic and _on_cpu() else 0
+        count = len(sizes) if self.setting == "all" else self._automatic if self.setting == "auto" else self.setting
+        count = min(count, len(sizes))
+        stack = self._stack(count) if automatic and _on_cpu() else count
+        parts = [(order[i : i + 1], 1, 1) for i in range(alone)]
+        parts += [(order[i : i + count], count + -count % stack, stack) for i in range(alone, len(order), count)]
+        return [Group(members, width, stack, self.room(sizes[members[0]])) for members, width, stack in parts]
 
+    @property
+    def _automatic(self) -> int:
+        if not _on_cpu():
+            return max(min(self.cohort, (4 << 30) // self.lane_bytes), 1)
+        fitting = _CALL_BYTES // self.lane_bytes
+        if self.convolutional or fitting < 16:
+            return 1
+        groups = 2 * -(-self.cohort // (2 * fitting))  # an even number, to keep two cores busy
+        return -(-self.cohort // groups)
 
-def automatic_width(cohort: int, lane_bytes: int, convolutional: bool) -> int:
-    if not _on_cpu():
-        return max(min(cohort, (4 << 30) // lane_bytes), 1)
-    fitting = _CACHE_BYTES // lane_bytes
-    if convolutional or fitting < 16:
-        return 1
-    groups = 2 * -(-cohort // (2 * fitting))  # an even number, to keep two cores busy
-    return -(-cohort // groups)
+    def _stack(self, count: int) -> int:
+        """Of the larger stacks that fit, the one that leaves the fewest lanes idle."""
+        most = min(max(_STACK_BYTES // self.lane_bytes, 1), count)
+        return min(range(most, most // 2, -1), key=lambda stack: -count % stack)
 
 
 def _on_cpu() -> bool:

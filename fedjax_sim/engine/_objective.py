@@ -44,7 +44,7 @@ class Objective:
     small_data: bool
     kernel: str = "auto"
     scope: object = None
-    kernel_in_use: str = ""  # what `kernel` came to, which the environment can change between runs
+    build: str | None = None  # what `kernel` came to, which the environment can change between runs
 
     def forward(self, variables: Variables, stored: jax.Array, *, train: bool = False, **options: Any) -> Output:
         with kernels.using(self.kernel):

@@ -32,7 +32,8 @@ class Probe:
             held = (state.memories.get(int(k), self.fresh).private for k in ids)
             jobs = [(_variables.overlay(state.variables, own), part) for own, part in zip(held, rows, strict=True)]
         objective, store, y = trainer.program.objective, federation.store, federation.labels
-        losses = np.concatenate([infer(objective, v, store.x, y, part, trainer.threads)[1] for v, part in jobs])
+        most = 256 if one_batch or self.fresh.private else None  # a few rows should not be padded to a large chunk
+        losses = np.concatenate([infer(objective, v, store.x, y, part, trainer.threads, most)[1] for v, part in jobs])
         if store.class_weights is not None:
             losses = losses * np.asarray(store.class_weights)[y[np.concatenate(rows)]]
         counts = [len(part) for part in rows]

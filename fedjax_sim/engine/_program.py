@@ -64,26 +64,59 @@ class Program:
 
 
 @functools.lru_cache(maxsize=32)
-def compiled(program: Program, room: int, summed: bool) -> Any:
-    """`(variables, total, store, round, lanes, memories, weights) -> Sent`; the last three have a row per lane."""
+def compiled(program: Program, room: int, stack: int, summed: bool, alone: bool) -> Any:
+    """`(variables, total, store, round, lanes, memories, weights) -> Sent`; the last three have a row per lane.
 
-    def train_group(
-        variables: Variables, total: Tree, store: Store, round: Round, lanes: Lane, memories: Memory, weights: jax.Array
-    ) -> Sent:
-        train = functools.partial(_train_client, program, room, variables, total, store, round)
-        if len(weights) == 1:  # vmap costs even at width 1
-            sent = jax.tree.map(lambda leaf: leaf[None], train(*jax.tree.map(lambda leaf: leaf[0], (lanes, memories))))
-        else:
-            sent = jax.vmap(train)(lanes, memories)
+    The lanes train `stack` at a time.
+    """
 
-        def total_of(leaf: jax.Array, scale: jax.Array) -> jax.Array:
-            by_lane = (-1, *[1] * (leaf.ndim - 1))
-            return jnp.where(lanes.size.reshape(by_lane) > 0, scale.reshape(by_lane) * leaf, 0).sum(axis=0)
+    def train_group(variables: Variables, total: Tree, store: Store, round: Round, *by_lane: Any) -> Sent:
+        client = functools.partial(_train_client, program, room, variables, total, store, round)
+        train = jax.jit(functools.partial(_train_stack, client, summed))
+        if len(by_lane[-1]) == stack:
+            return join(*_train_stack(client, summed, *by_lane))
 
-        sent = sent._replace(tally=jax.tree.map(lambda leaf: total_of(leaf, jnp.ones(1, leaf.dtype)), sent.tally))
-        return sent._replace(update=jax.tree.map(lambda u: total_of(u, weights), sent.update)) if summed else sent
+        def add_next(sums: Sent, one: Any) -> tuple[Sent, Sent]:
+            own, rows = train(*one)
+            return jax.tree.map(jnp.add, sums, own), rows
 
-    return jit(train_group, quick=program.objective.small_data)
+        stacks = jax.tree.map(lambda leaf: leaf.reshape(len(leaf) // stack, stack, *leaf.shape[1:]), by_lane)
+        zeros = optax.tree.zeros_like(train.eval_shape(*jax.tree.map(lambda leaf: leaf[0], stacks))[0])
+        sums, rows = jax.lax.scan(add_next, zeros, stacks)
+        return join(sums, jax.tree.map(lambda leaf: leaf.reshape(len(leaf) * stack, *leaf.shape[2:]), rows))
+
+    return jit(train_group, program.objective.small_data, alone)
+
+
+def split(sent: Sent, summed: bool) -> tuple[Any, Any]:
+    """The fields that are summed over clients, and those with a row for each."""
+    names = ("update", "tally") if summed else ("tally",)
+    sums = Sent(*(field if name in names else None for name, field in zip(Sent._fields, sent, strict=True)))  # type: ignore[arg-type]
+    return sums, sent._replace(**dict.fromkeys(names))  # type: ignore[arg-type]
+
+
+def join(sums: Any, rows: Any) -> Sent:
+    return Sent(*(by_row if summed is None else summed for summed, by_row in zip(sums, rows, strict=True)))
+
+
+def _train_stack(
+    train: Callable[[Lane, Memory], Sent], summed: bool, lanes: Lane, memories: Memory, weights: jax.Array
+) -> tuple[Sent, Sent]:
+    if len(weights) == 1:  # vmap costs even at width 1
+        sent = jax.tree.map(lambda leaf: leaf[None], train(*jax.tree.map(lambda leaf: leaf[0], (lanes, memories))))
+    else:
+        sent = jax.vmap(train)(lanes, memories)
+
+    def total_of(leaf: jax.Array, scale: jax.Array) -> jax.Array:
+        by_lane = (-1, *[1] * (leaf.ndim - 1))
+        terms = jnp.where(lanes.size.reshape(by_lane) > 0, scale.reshape(by_lane) * leaf, 0)
+        # XLA hands a reduction to its thread pool, which takes longer than adding a few rows.
+        return functools.reduce(jnp.add, terms) if len(terms) <= 8 else terms.sum(axis=0)
+
+    sums, rows = split(sent, summed)
+    update = jax.tree.map(lambda leaf: total_of(leaf, weights), sums.update)
+    tally = jax.tree.map(lambda leaf: total_of(leaf, jnp.ones(1, leaf.dtype)), sums.tally)
+    return sums._replace(update=update, tally=tally), rows
 
 
 def _train_client(

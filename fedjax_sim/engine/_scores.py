@@ -36,21 +36,50 @@ def _ranking(
     """AUROC and average precision of each class against the rest, averaged; of class 1 alone if there are two."""
     if present.sum() < 2 or not np.isfinite(outputs).all():
         return np.nan, np.nan
-    scores = np.array(outputs.T, np.float64, order="C")
-    scores -= scores.max(axis=0)
-    np.exp(scores, out=scores)
-    scores /= scores.sum(axis=0)
-    areas = []
-    for c in np.flatnonzero(present) if len(present) > 2 else [1]:
-        is_positive = labels == c
-        positives, negatives = np.sort(scores[c, is_positive]), scores[c, ~is_positive]
-        if class_weights is None:
-            below = np.arange(len(negatives) + 1.0)
-        else:  # the weight of the negatives under each rank, in units of one positive
-            below = np.cumsum(np.append(0, class_weights[labels[~is_positive][negatives.argsort()]] / class_weights[c]))
-        negatives.sort()
-        under, up_to = (below[negatives.searchsorted(positives, side)] for side in ("left", "right"))
-        found = len(positives) - positives.searchsorted(positives)
-        areas.append(((under + up_to).mean() / (2 * below[-1]), np.mean(found / (found + below[-1] - under))))
-    auroc, auprc = np.mean(areas, axis=0)
-    return float(auroc), float(auprc)
+    # The bits of a positive float sort as it does. Its sign bit makes room for the label, so one sort orders both.
+    keys, rows = _odds(outputs).view(np.uint32), len(labels)
+    keys <<= 1
+    keys.ravel()[labels.astype(np.intp) * rows + np.arange(rows)] |= 1
+    order = None if class_weights is None else keys.argsort()
+    keys.sort()
+    ranked, counts = keys.ravel(), np.bincount(labels, minlength=len(keys))
+
+    # Each row is a positive of its own class. From here on they are in order of class, and then of score.
+    places, rank = np.flatnonzero((ranked & 1).astype(bool)), np.arange(rows)
+    of_class, ends = np.repeat(np.arange(len(keys)), counts), np.cumsum(counts)
+    before, own = np.repeat(ends - counts, counts), ranked[places]
+    first_equal = np.maximum.accumulate(np.where(own == np.roll(own, 1), before, rank))
+    lower = places[first_equal]  # where the rows with its score start; any negatives among them come first
+    tied = ranked[lower - 1] == own - 1
+    for c in np.unique(of_class[tied]):
+        lower[tied & (of_class == c)] = c * rows + keys[c].searchsorted(own[tied & (of_class == c)] - 1)
+
+    start = of_class * rows
+    if class_weights is None:
+        under, up_to = lower - start - (first_equal - before), places - start - (rank - before)
+        negatives = rows - counts[of_class]
+    else:  # the weight of the negatives under each rank, in units of one positive
+        others = labels[order]
+        weights = np.where(others == np.arange(len(keys))[:, None], 0, class_weights[others])
+        below = np.cumsum(np.pad(weights, ((0, 0), (1, 0))), axis=1) / np.where(present, class_weights, 1)[:, None]
+        under, up_to, negatives = below[of_class, lower - start], below[of_class, places - start], below[of_class, -1]
+    found = ends[of_class] - first_equal
+    scored = np.flatnonzero(present) if len(present) > 2 else [1]
+    auroc, auprc = (
+        float(np.mean(np.bincount(of_class, terms, len(keys))[scored] / counts[scored]))
+        for terms in ((under + up_to) / (2 * negatives), found / (found + negatives - under))
+    )
+    return auroc, auprc
+
+
+def _odds(outputs: np.ndarray) -> np.ndarray:
+    """(C, N) p / (1 − p) for the softmax p. It ranks as p does, and in float32 keeps its digits where p rounds to 1."""
+    with np.errstate(over="ignore", divide="ignore"):
+        scores = np.array(outputs.T, np.float32, order="C")
+        scores -= scores.max(axis=0)
+        top = (scores == 0).astype(np.float32)
+        np.exp(scores, out=scores)
+        lesser = scores - top
+        others = top.sum(axis=0) - top
+        others += lesser.sum(axis=0) - lesser
+        return np.divide(scores, others, out=scores)

@@ -14,7 +14,7 @@ from fedjax_sim.engine._batches import Batching
 from fedjax_sim.engine._compiling import SMALL_VALUES
 from fedjax_sim.engine._federation import Federation
 from fedjax_sim.engine._objective import Objective, cross_entropy, mae, mse
-from fedjax_sim.kernels._backend import _chosen
+from fedjax_sim.kernels._backend import chosen, resolve
 from fedjax_sim.models._network import adapt
 from fedjax_sim.models._transfer import trainable
 from fedjax_sim.partition import Clients
@@ -59,13 +59,11 @@ def objective(federation: Federation, model: Any, loss: Loss | None, kernel: str
         raise InputError(f"the model's outputs have shape {network.output_shape} a row, and it needs {wanted}")
     if loss in ((cross_entropy,) if regression else (mse, mae)):
         raise InputError(f"the loss {loss.__name__} does not suit a {data.task}")  # type: ignore[union-attr]
-    kernel = (
-        _chosen.get() if kernel == "auto" else kernel
-    )  # read now, as worker threads do not see the caller's context
+    kernel = chosen() if kernel == "auto" else kernel  # read now, as worker threads do not see the caller's context
     with kernels.using(kernel):
-        path = kernels.active()
+        build = resolve().build
     loss = loss or (mse if regression else cross_entropy)
-    return Objective(network, loss, federation.scaling, regression, x.size < SMALL_VALUES, kernel, scope, path)
+    return Objective(network, loss, federation.scaling, regression, x.size < SMALL_VALUES, kernel, scope, build)
 
 
 def fitting(variables: Any, shapes: Variables) -> Variables:

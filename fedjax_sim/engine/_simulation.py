@@ -24,7 +24,7 @@ from fedjax_sim.engine._communication import Traffic
 from fedjax_sim.engine._compiling import scope_of
 from fedjax_sim.engine._evaluation import Evaluator, ModelOf
 from fedjax_sim.engine._federation import Federation
-from fedjax_sim.engine._groups import Grouping, automatic_width
+from fedjax_sim.engine._groups import Grouping
 from fedjax_sim.engine._probe import Probe
 from fedjax_sim.engine._program import Memory, Program
 from fedjax_sim.engine._selection import Selecting, random_key
@@ -112,8 +112,8 @@ class Simulation:
                 algorithm.check(program.full_optimizer(round), network.shapes["params"])
         self._select = Selecting(algorithm.select, federation.sizes, seed)
         cohort = self._select.trial.cohort
-        automatic = automatic_width(len(cohort), lane_bytes(network, batching), network.convolutional)
-        grouping = Grouping(len(clients.owner), len(federation.sizes), 1 if debug else width, automatic)
+        shapes = len(cohort), lane_bytes(network, batching), network.convolutional
+        grouping = Grouping(len(clients.owner), len(federation.sizes), 1 if debug else width, *shapes)
         summed = not needs_stack(algorithm, attack)
         self._trainer = Trainer(program, federation, batching, grouping, summed, self._threads, seed)
         self._server = Server(algorithm, attack, program, federation, batching, seed)

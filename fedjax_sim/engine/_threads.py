@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from fedjax_sim.kernels._library import helper
+
 A = TypeVar("A")
 B = TypeVar("B")
 
@@ -16,20 +18,32 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_order(work: Callable[[A], B], jobs: Sequence[A], threads: int, ahead: int) -> Iterator[B]:
-    """`map(work, jobs)` on `threads` threads, holding at most `ahead` results that have not been taken."""
-    if threads == 1 or len(jobs) == 1:
+def in_order(
+    work: Callable[[A], B], jobs: Sequence[A], threads: int, ahead: int, build: str | None = None
+) -> Iterator[B]:
+    """`map(work, jobs)` on `threads` threads, holding at most `ahead` results that have not been taken.
+
+    A thread that finds no job left helps with the others' calls to that `build` of the native kernels.
+    """
+    if threads == 1 or (len(jobs) == 1 and not build):
         yield from map(work, jobs)
         return
     pending: collections.deque[Future[B]] = collections.deque()
+    stop = None
     try:
         for job in jobs:
-            pending.append(_pool(threads).submit(work, job))
             if len(pending) >= ahead:
                 yield pending.popleft().result()
+            pending.append(_pool(threads).submit(work, job))
+        if build:
+            lend, stop = helper(build)
+            for _ in range(threads - 1):
+                _pool(threads).submit(lend)
         while pending:
             yield pending.popleft().result()
     finally:
+        if stop:
+            stop()
         for future in pending:
             future.cancel()
 

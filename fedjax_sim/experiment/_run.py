@@ -24,6 +24,7 @@ from fedjax_sim.experiment._resuming import (
     summary_to_keep,
 )
 from fedjax_sim.experiment._training import Progress, Training, fairness_of
+from fedjax_sim.kernels._backend import name_of
 from fedjax_sim.partition._file import save_partition
 from fedjax_sim.partition._table import client_table
 from fedjax_sim.runs import _checkpoints
@@ -187,7 +188,7 @@ class _Writer:
             "weighting": simulation._algorithm.weighting,
             "parameters": _variables.count(simulation._objective.network.shapes["params"]),
             "data": training.clients.data.report,
-            "versions": versions() | {"kernel": simulation._objective.kernel_in_use},
+            "versions": versions() | {"kernel": name_of(simulation._objective.build)},
             "checksums": self.checksums,
             "settings_checksum": fingerprint(self.config),
         }

@@ -29,9 +29,16 @@ def using(kernel: str) -> Iterator[None]:
         _chosen.reset(token)
 
 
+def chosen() -> str:
+    return _chosen.get()
+
+
 def active() -> str:
     """The path in use, such as "native (avx2)" or "xla"."""
-    build = resolve().build
+    return name_of(resolve().build)
+
+
+def name_of(build: str | None) -> str:
     return f"native ({build})" if build else "xla"
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -49,12 +50,19 @@ def runs_here(build: str) -> bool:
     return LANES[build] <= _open("portable").widest_lanes()
 
 
+def helper(build: str) -> tuple[Callable[[], None], Callable[[], None]]:
+    """A function that lends its thread to other threads' kernels, and the function that makes it return."""
+    stop = ctypes.c_int32(0)
+    return lambda: _open(build).help_until(ctypes.byref(stop)), lambda: setattr(stop, "value", 1)
+
+
 def register(build: str, library: ctypes.CDLL) -> None:
     jax.devices("cpu")  # start the backend first: a library refused during its start-up would take it down
     for kernel in _native.KERNELS:
         jax.ffi.register_ffi_target(_native.target(kernel, build), jax.ffi.pycapsule(library[kernel]), platform="cpu")
 
 
+@functools.cache
 def _open(build: str) -> ctypes.CDLL:
     spec = find_spec(f"{__package__}._lib_{build}")
     if spec is None:

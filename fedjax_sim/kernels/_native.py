@@ -15,6 +15,8 @@ KERNELS = (
     "rescale_gradient",
     "dense_forward",
     "dense_gradient",
+    "narrow_forward",
+    "narrow_weight_gradient",
 )
 
 

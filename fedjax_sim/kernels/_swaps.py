@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.extend.core import JaxprEqn, Literal, Var, primitives
 
-from fedjax_sim.kernels import _backend, _native, _xla
+from fedjax_sim.kernels import _backend, _narrow, _native, _xla
 from fedjax_sim.kernels._convolution import convolve, suits_native
 from fedjax_sim.kernels._graph import Graph, dtype_of, is_float32, is_relu, shape_of, tiling_window
 
@@ -100,17 +100,20 @@ def _pool(eqn: JaxprEqn, graph: Graph) -> Swap | None:
 
 
 def _dense(eqn: JaxprEqn, graph: Graph) -> Swap | None:
-    """A dense layer whose input comes from a ReLU, and so is partly zero."""
+    """A dense layer with few outputs, or one whose input comes from a ReLU, and so is partly zero."""
     x, w = map(shape_of, eqn.invars)
     if (len(x), len(w)) != (2, 2) or eqn.params["dimension_numbers"] != (((1,), (0,)), ((), ())):
         return None
-    if not is_float32(*eqn.invars, *eqn.outvars) or np.less((*x, w[1]), _SMALLEST_DENSE).any():
+    if not is_float32(*eqn.invars, *eqn.outvars) or not (build := _backend.resolve().build):
+        return None
+    if x[0] and _narrow.suits(w):
+        return Swap([eqn], eqn.invars, functools.partial(_narrow.product, build))
+    if np.less((*x, w[1]), _SMALLEST_DENSE).any():
         return None
     source = graph.maker(eqn.invars[0])
     while source and source.primitive in (primitives.reshape_p, primitives.reduce_window_max_p):
         source = graph.maker(source.invars[0])
-    build = _backend.resolve().build
-    return Swap([eqn], eqn.invars, functools.partial(_native.dense, build)) if build and is_relu(source) else None
+    return Swap([eqn], eqn.invars, functools.partial(_native.dense, build)) if is_relu(source) else None
 
 
 RULES: dict[Any, Callable[[JaxprEqn, Graph], Swap | None]] = {

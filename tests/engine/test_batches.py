@@ -3,7 +3,7 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedjax_sim.engine._batches import Batching
+from fedjax_sim.engine._batches import Batching, _order
 from fedjax_sim.engine._groups import Grouping
 
 sizes = st.lists(st.integers(1, 70), min_size=1, max_size=6).map(np.array)
@@ -45,15 +45,25 @@ def test_orders_are_uniform_and_differ_by_seed_round_client_and_epoch():
         assert np.mean(first == other) < 1.5 / 24
 
 
-@given(st.lists(st.integers(1, 9000), min_size=1, max_size=30).map(np.array), st.sampled_from(["auto", "all", 1, 4]))
-def test_groups_cover_the_cohort_and_have_room(sizes, width):
-    groups = Grouping(sizes.sum(), len(sizes), width, 8).groups(sizes)
+@given(
+    st.lists(st.integers(1, 9000), min_size=1, max_size=30).map(np.array),
+    st.sampled_from(["auto", "all", 1, 4]),
+    st.integers(1000, 600_000),
+)
+def test_groups_cover_the_cohort_and_have_room(sizes, width, lane_bytes):
+    groups = Grouping(sizes.sum(), len(sizes), width, len(sizes), lane_bytes, False).groups(sizes)
+    assert all(group.width % group.stack == 0 for group in groups)
     assert sorted(np.concatenate([group.members for group in groups])) == list(range(len(sizes)))
     assert all(len(g.members) <= g.width and sizes[g.members].max() <= g.room for g in groups)
 
 
 def test_an_outsized_client_does_not_make_the_others_wait():
     sizes = np.array([*[500] * 29, 45_500])
-    first, *rest = Grouping(60_000, 30, "auto", 15).groups(sizes)
+    first, *rest = Grouping(60_000, 30, "auto", 30, 1000, False).groups(sizes)
     assert (first.members.tolist(), first.width) == ([29], 1)
     assert {group.room for group in rest} == {8000}
+
+
+def test_equal_hashes_keep_their_order_on_every_processor():
+    keys = np.random.default_rng(0).integers(0, 50, 1000).astype(np.uint64)
+    assert _order(keys).tolist() == sorted(range(1000), key=keys.__getitem__)

@@ -316,3 +316,31 @@ def test_a_warm_up_from_a_rate_of_0(simulate):
     assert simulate(a.qfedavg(), optimizer=lambda round: optax.sgd(0.1 * (round - 1))).status == "done"
     with pytest.raises(fs.InputError, match="linear in the gradient"):
         simulate(a.fednova(), optimizer=lambda round: optax.adam(0.1 * (round - 1)))
+
+
+def test_a_lone_client_has_the_same_bits_when_other_threads_help_its_kernels(flat):
+    rng = np.random.default_rng(0)
+    x, y = rng.random((200, 28, 28, 1), np.float32), rng.integers(0, 3, 200)
+    clients = fs.partition.iid(fs.data.from_arrays(x[:190], y[:190], x[190:], y[190:]), clients=1)
+
+    def trained(threads):
+        simulation = fs.Simulation(clients, fs.models.CNN(classes=3), epochs=3, threads=threads)
+        return flat(simulation.round(simulation.init())[0].variables)
+
+    np.testing.assert_array_equal(trained(3), trained(1))
+
+
+@pytest.mark.parametrize("algorithm", [a.scaffold(), a.fedavg(aggregator=a.median)], ids=["summed", "stacked"])
+def test_small_clients_that_train_a_stack_at_a_time_agree_with_one_at_a_time(algorithm, flat):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(500, 700)), rng.integers(0, 10, 500)
+    clients = fs.partition.quantity_dirichlet(fs.data.from_arrays(x, y, x[:50], y[:50]), clients=21, alpha=5)
+    ends = []
+    for width in "auto", 1:
+        simulation = fs.Simulation(clients, fs.models.Linear(10), algorithm, optimizer=SGD, batch_size=8, width=width)
+        state = simulation.round(simulation.round(simulation.init())[0])[0]
+        ends.append(flat([state.variables, state.last_loss, state.total, state.memories]))
+        if width == "auto":
+            group = simulation._trainer.grouping.groups(clients.sizes)[0]
+            assert 1 < group.stack < len(group.members) < group.width
+    np.testing.assert_allclose(*ends, atol=2e-5)

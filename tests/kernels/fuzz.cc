@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "convolution.h"
+#include "narrow.h"
 #include "product.h"
 #include "rescale.h"
 
@@ -24,13 +25,25 @@ Values Integers(Index count) {
 
 Values Unwritten(Index count) { return Values(count, NAN); }
 
+template <class Fn>
+bool WithHelpers(int count, Fn agrees) {
+  std::atomic<int32_t> stop{0};
+  std::vector<std::thread> threads;
+  for (int i = 0; i < count; i++) threads.emplace_back([&] { sharing::Help(stop); });
+  while (sharing::helpers < count) std::this_thread::yield();
+  const bool agreed = agrees();
+  stop = 1;
+  for (std::thread& thread : threads) thread.join();
+  return agreed;
+}
+
 // Scratch memory belongs to a thread, so on a new one each block has its exact size and an overrun is seen. The
-// second run, on this thread, meets whatever earlier cases left behind.
+// second run, on this thread, meets whatever earlier cases left behind, and is shared if it is large enough.
 template <class Fn>
 bool Twice(Fn agrees) {
   bool fresh = false;
   std::thread([&] { fresh = agrees(); }).join();
-  return fresh && agrees();
+  return fresh && WithHelpers(Between(1, 3), agrees);
 }
 
 bool LayerAgrees() {
@@ -135,9 +148,41 @@ bool ProductAgrees() {
   });
 }
 
+bool NarrowAgrees() {
+  const NarrowLayer s = {Between(1, 20), Between(kPanel, 100), Between(1, 16)};
+  const Values x = Integers(s.batch * s.in), w = Integers(s.out * s.in), dy = Integers(s.batch * s.out);
+  Values y(dy.size()), dw(w.size());
+  for (Index at = 0; at < s.batch * s.out; at++)
+    for (Index k = 0; k < s.in; k++) {
+      const Index input = at / s.out * s.in + k, weight = at % s.out * s.in + k;
+      y[at] += x[input] * w[weight], dw[weight] += x[input] * dy[at];
+    }
+  Values our_y = Unwritten(y.size()), our_dw = Unwritten(w.size());
+  NarrowForward(s, x.data(), w.data(), our_y.data());
+  NarrowWeightGradient(s, x.data(), dy.data(), our_dw.data());
+  return our_y == y && our_dw == dw;
+}
+
+// Neither part ends before both have started, so this returns only if a helper takes one, in the caller's mode.
+bool SharingAgrees() {
+  return WithHelpers(1, [] {
+    std::atomic<int> started{0}, in_mode{0};
+    std::fesetround(FE_UPWARD);
+    Share(2, 1, 1 << 30, [&](Range part) {
+      for (started += part.count; started < 2;) std::this_thread::yield();
+      in_mode += std::fegetround() == FE_UPWARD;
+    });
+    std::fesetround(FE_TONEAREST);
+    return in_mode == 2;
+  });
+}
+
 int main(int, char** arguments) {
-  const std::pair<const char*, bool (*)()> checks[] = {
-      {"layer", LayerAgrees}, {"rescale", RescaleAgrees}, {"product", ProductAgrees}};
+  const std::pair<const char*, bool (*)()> checks[] = {{"layer", LayerAgrees},
+                                                       {"rescale", RescaleAgrees},
+                                                       {"product", ProductAgrees},
+                                                       {"narrow", NarrowAgrees},
+                                                       {"sharing", SharingAgrees}};
   for (int i = 0; i < std::stoi(arguments[1]); i++)
     for (const auto& [name, agrees] : checks)
       if (!agrees()) return std::printf("%s: case %d differs\n", name, i), 1;

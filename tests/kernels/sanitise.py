@@ -12,13 +12,14 @@ from pathlib import Path
 
 from fedjax_sim.kernels import _library
 
-FLAGS = ["-std=c++17", "-O1", "-pthread", "-Wno-psabi", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+FLAGS = ["-std=c++17", "-O1", "-pthread", "-Wno-psabi", "-fno-sanitize-recover=all"]
 INSTRUCTIONS = {"portable": [], "avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f"]}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--builds", nargs="+", choices=INSTRUCTIONS, default=list(INSTRUCTIONS))
     parser.add_argument("--cases", default="200")
+    parser.add_argument("--sanitisers", default="address,undefined", help="or `thread`, for races in shared work")
     options = parser.parse_args()
     source, headers = Path(__file__).with_name("fuzz.cc"), Path(_library.__file__).with_name("cpp")
     with tempfile.TemporaryDirectory() as folder:
@@ -27,5 +28,6 @@ if __name__ == "__main__":
             target = [f"-DLANES={_library.LANES[build]}", *(INSTRUCTIONS[build] if _library.runs_here(build) else [])]
             print(build, *target, flush=True)
             compiler = os.environ.get("CXX", "c++")
-            subprocess.run([compiler, *FLAGS, *target, f"-I{headers}", source, "-o", program], check=True)
+            flags = [*FLAGS, f"-fsanitize={options.sanitisers}", *target]
+            subprocess.run([compiler, *flags, f"-I{headers}", source, "-o", program], check=True)
             subprocess.run([program, options.cases], check=True)

@@ -149,6 +149,27 @@ def test_other_layers(name):
     assert_same(fn, *integers(*shapes))
 
 
+@settings(max_examples=6)
+@given(st.integers(1, 33), st.integers(128, 150), st.integers(1, 16), st.sampled_from([(0, 0), (None, 0), (0, None)]))
+def test_a_layer_with_few_outputs_alone_and_stacked(batch, inputs, outputs, axes):
+    shapes = [(batch, inputs), (inputs, outputs)]
+    assert "fedjax_sim_narrow" in str(jax.make_jaxpr(on("native", jnp.dot))(*integers(*shapes)))
+    assert_same(jnp.dot, *integers(*shapes))
+    stacked = [shape if axis is None else (3, *shape) for shape, axis in zip(shapes, axes, strict=True)]
+    assert_same(jnp.dot, *integers(*stacked), wrap=lambda fn: jax.vmap(fn, axes))
+
+
+def test_a_layer_with_few_outputs_has_higher_derivatives():
+    def curvature(fn):
+        gradient = jax.grad(lambda x, w: (fn(x, w) ** 2).sum(), (0, 1))
+        along = lambda *args: jax.jvp(gradient, args, args)[1]  # noqa: E731
+        again = jax.grad(lambda *args: sum(part.sum() for part in gradient(*args)), (0, 1))
+        return jax.tree.leaves(quick_jit(lambda *args: (along(*args), again(*args)))(*integers((3, 130), (130, 5))))
+
+    for found, wanted in zip(curvature(on("native", jnp.dot)), curvature(jnp.dot), strict=True):
+        np.testing.assert_array_equal(found, wanted)
+
+
 def test_negative_padding_crops():
     """Against a slice, because XLA's own convolution returns uninitialised values here (jaxlib 0.10.2)."""
     cropped = lambda x, w: conv(x[:, 1:, :-2], w, padding=((0, 1), (0, 0)))  # noqa: E731

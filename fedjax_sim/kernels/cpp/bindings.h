@@ -4,6 +4,7 @@
 #include <initializer_list>
 
 #include "convolution.h"
+#include "narrow.h"
 #include "product.h"
 #include "rescale.h"
 #include "xla/ffi/api/ffi.h"
@@ -138,6 +139,29 @@ ffi::Error DenseGradient(Floats<2> x, Floats<2> w, Floats<2> dy, ffi::Result<Flo
   });
 }
 
+// A stack of layers. XLA gives the weights' shape as (in, out), and is asked to lay them out transposed.
+template <class Fn>
+ffi::Error WithNarrow(Shape x, Shape w, Shape y, Fn fn) {
+  if (!Positive(x) || !Positive(w) || x[2] < kPanel || w[0] != x[0] || w[1] != x[2] || y[0] != x[0] || y[1] != x[1] ||
+      y[2] != w[2])
+    return ffi::Error::InvalidArgument("the shapes of a narrow layer's input, weights and output do not agree");
+  const NarrowLayer s = {x[1], x[2], w[2]};
+  for (Index n = 0; n < x[0]; n++) fn(s, n * s.batch * s.in, n * s.in * s.out, n * s.batch * s.out);
+  return ffi::Error::Success();
+}
+
+ffi::Error NarrowOutput(Floats<3> x, Floats<3> w, ffi::Result<Floats<3>> y) {
+  return WithNarrow(x.dimensions(), w.dimensions(), y->dimensions(), [&](NarrowLayer s, Index i, Index j, Index k) {
+    NarrowForward(s, x.typed_data() + i, w.typed_data() + j, y->typed_data() + k);
+  });
+}
+
+ffi::Error NarrowGradient(Floats<3> x, Floats<3> dy, ffi::Result<Floats<3>> dw) {
+  return WithNarrow(x.dimensions(), dw->dimensions(), dy.dimensions(), [&](NarrowLayer s, Index i, Index j, Index k) {
+    NarrowWeightGradient(s, x.typed_data() + i, dy.typed_data() + k, dw->typed_data() + j);
+  });
+}
+
 }  // namespace
 
 #pragma GCC visibility push(default)
@@ -180,6 +204,13 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(dense_forward, Dense,
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     dense_gradient, DenseGradient,
     ffi::Ffi::Bind().Arg<Floats<2>>().Arg<Floats<2>>().Arg<Floats<2>>().Ret<Floats<2>>().Ret<Floats<2>>());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(narrow_forward, NarrowOutput,
+                              ffi::Ffi::Bind().Arg<Floats<3>>().Arg<Floats<3>>().Ret<Floats<3>>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(narrow_weight_gradient, NarrowGradient,
+                              ffi::Ffi::Bind().Arg<Floats<3>>().Arg<Floats<3>>().Ret<Floats<3>>());
+
+extern "C" void help_until(const std::atomic<int32_t>* stop) { sharing::Help(*stop); }
 
 // The widest build that this processor and its operating system can run. Ask the portable build.
 extern "C" int widest_lanes() {

@@ -6,10 +6,10 @@
 #include "thin.h"
 #include "winograd.h"
 
-// Winograd's multiplications as a share of the definition's; 1 if it does not apply. Tiles may stick out of the image,
-// and the transforms must be shared among enough channels.
+// Winograd's multiplications as a fraction of the definition's; 1 if it does not apply. Tiles may stick out of the
+// image, and the transforms must be shared among enough channels.
 template <class F>
-double Share(const Layer& s) {
+double Fraction(const Layer& s) {
   if (s.taps_y != 3 || s.taps_x != 3 || s.stride_y != 1 || s.stride_x != 1 || s.in < 16) return 1;
   const Index side = s.pool ? 2 : 1, rows = s.rows * side, cols = s.cols * side;
   return double(CeilDiv(rows, F::kSide) * CeilDiv(cols, F::kSide) * F::kTile * F::kTile) / double(9 * rows * cols);
@@ -19,22 +19,40 @@ double Share(const Layer& s) {
 // than Winograd does behind a pool, and about half behind a ReLU.
 template <class Fn>
 bool WithWinograd(const Layer& s, Fn fn) {
-  const double small = Share<F2>(s), large = 1.2 * Share<F3>(s);  // its transforms cost more
+  const double small = Fraction<F2>(s), large = 1.2 * Fraction<F3>(s);  // its transforms cost more
   if (s.pool || std::min(small, large) >= (s.relu ? 0.6 : 0.8)) return false;
   small <= large ? fn(Winograd<F2>(s)) : fn(Winograd<F3>(s));
   return true;
 }
 
-inline void LayerForward(const Layer& s, const float* x, const float* w, const float* b, Output output) {
-  Share<F2>(s) < 0.8 ? Winograd<F2>(s).Forward(x, w, b, output) : DirectForward(s, x, w, b, output);
+// Calls fn(the layer on some of the images, where their inputs start, where their outputs start).
+template <class Fn>
+void ShareImages(const Layer& s, Fn fn) {
+  Share(s.batch, 1, s.cost(), [&](Range images) {
+    const Layer before = s.WithBatch(images.first);
+    fn(s.WithBatch(images.count), before.inputs(), before.outputs());
+  });
 }
 
-inline void LayerInputGradient(const Layer& s, const float* w, const Gradient& g, float* dx) {
-  if (!WithWinograd(s, [&](auto&& kernel) { kernel.InputGradient(w, g, dx); })) routed::InputGradient(s, w, g, dx);
+inline void LayerForward(const Layer& whole, const float* x, const float* w, const float* b, Output output) {
+  ShareImages(whole, [&](const Layer& s, Index from, Index to) {
+    if (Fraction<F2>(s) < 0.8) Winograd<F2>(s).Forward(x + from, w, b, output.From(to));
+    else DirectForward(s, x + from, w, b, output.From(to));
+  });
+}
+
+inline void LayerInputGradient(const Layer& whole, const float* w, const Gradient& g, float* dx) {
+  ShareImages(whole, [&](const Layer& s, Index from, Index to) {
+    if (!WithWinograd(s, [&](auto&& kernel) { kernel.InputGradient(w, g.From(to), dx + from); }))
+      routed::InputGradient(s, w, g.From(to), dx + from);
+  });
 }
 
 inline void LayerWeightGradient(const Layer& s, const float* x, const Gradient& g, float* dw, float* db) {
-  BiasGradient(s, g, db);
-  if (s.in < 8) return thin::WeightGradient(s, x, g, dw);
-  if (!WithWinograd(s, [&](auto&& kernel) { kernel.WeightGradient(x, g, dw); })) routed::WeightGradient(s, x, g, dw);
+  Share(s.out, kLanes, s.cost(), [&](Range channels) {
+    BiasGradient(s, g, channels, db);
+    if (s.in < 8) thin::WeightGradient(s, x, g, channels, dw);
+    else if (!WithWinograd(s, [&](auto&& kernel) { kernel.WeightGradient(x, g, channels, dw); }))
+      routed::WeightGradient(s, x, g, channels, dw);
+  });
 }

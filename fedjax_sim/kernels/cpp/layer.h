@@ -1,6 +1,7 @@
 // A layer is convolution -> bias -> optional ReLU -> optional 2x2 max-pool, on NHWC images with HWIO weights.
 #pragma once
 
+#include "sharing.h"
 #include "simd.h"
 
 struct Layer {
@@ -12,6 +13,14 @@ struct Layer {
   Index outputs() const { return batch * rows * cols * out; }
   Index span() const { return taps_x * in; }  // one row of a patch, which is contiguous in the input
   Index patch() const { return taps_y * span(); }
+  Index inputs() const { return batch * height * width * in; }
+  Index cost() const { return outputs() * patch() * (pool ? 4 : 1); }
+
+  Layer WithBatch(Index images) const {
+    Layer part = *this;
+    part.batch = images;
+    return part;
+  }
 };
 
 // Beside each output the forward pass leaves one byte, its route: where its gradient goes. The route is 0 if the ReLU
@@ -23,6 +32,8 @@ constexpr int Route(int position) { return 1 << (kFirstRouteBit + position) | po
 struct Output {
   float* y;
   uint8_t* routes;
+
+  Output From(Index at) const { return {y + at, routes + at}; }
 
   // Applies the ReLU and writes the first `count` lanes. Comparisons are so ordered that NaN passes.
   INLINE void Write(Index at, Index count, bool relu, Vec value, IntVec route = IntVec{} + Route(0)) const {
@@ -48,16 +59,17 @@ struct Gradient {
   const uint8_t* routes;
   Index size;
 
+  Gradient From(Index at) const { return {dy + at, routes + at, size - at}; }
   INLINE IntVec RoutesAt(Index at) const { return Widen(Load(routes + at, size - at)); }
   INLINE Vec At(Index at) const { return RoutesAt(at) > 0 ? Load(dy + at, size - at) : Vec{}; }
 };
 
-inline void BiasGradient(const Layer s, const Gradient g, float* db) {
+inline void BiasGradient(const Layer s, const Gradient g, const Range channels, float* db) {
   constexpr Index kCells = 32;  // summing in groups keeps the rounding error small and the group in the cache
   const Index cells = s.batch * s.rows * s.cols;
-  std::fill_n(db, s.out, 0.f);
+  std::fill_n(db + channels.first, channels.count, 0.f);
   for (Index first = 0; first < cells; first += kCells)
-    for (Index o = 0; o < s.out; o += kLanes) {
+    for (Index o = channels.first; o < channels.end(); o += kLanes) {
       Vec sum = {};
       for (Index cell = first; cell < std::min(cells, first + kCells); cell++) sum += g.At(cell * s.out + o);
       Store(db + o, sum + Load(db + o, s.out - o), s.out - o);

@@ -4,6 +4,7 @@
 
 #include "pack.h"
 #include "scratch.h"
+#include "sharing.h"
 #include "sparse.h"
 
 struct Product {
@@ -55,21 +56,30 @@ void ProductColumns(const Product s, Index rows, Index col, const float* a, cons
   }
 }
 
-inline void SparseProduct(const Product& s, const float* a, const float* b, float* c) {
+inline void ProductPart(const Product& s, Range own_rows, Range own_cols, const float* a, const float* b, float* c) {
   Scratch scratch;
-  const Index group = CeilDiv(s.rows, CeilDiv(s.rows, std::max<Index>(128, 32768 / s.depth)));  // of rows: they fit L2
+  // A group of rows fits the L2 cache.
+  const Index group = CeilDiv(own_rows.count, CeilDiv(own_rows.count, std::max<Index>(128, 32768 / s.depth)));
   float *block = scratch.Take(kMaskBits * kRowVecs * kLanes), *partial = scratch.Take(group * kRowVecs * kLanes);
   float* transposed = scratch.Take(s.transpose_a ? group * s.depth : 0);
   Mask* masks = scratch.Take<Mask>(group * CeilDiv(s.depth, kMaskBits));
-  for (Index first = 0; first < s.rows; first += group) {
-    const Index rows = std::min(group, s.rows - first);
+  for (Index first = own_rows.first; first < own_rows.end(); first += group) {
+    const Index rows = std::min(group, own_rows.end() - first);
     if (s.transpose_a) Transpose(a + first, s.rows, s.depth, rows, transposed, s.depth, s.depth);
     const float* left = s.transpose_a ? transposed : a + first * s.depth;
     for (Index r = 0; r < rows; r++)
       for (Index k = 0; k < s.depth; k += kMaskBits)
         masks[k / kMaskBits * rows + r] = NonZeros(left + r * s.depth + k, s.depth - k);
-    ForPieces<kRowVecs>(CeilDiv(s.cols, kLanes), [&](Index v, auto n) {
-      ProductColumns<n>(s, rows, v * kLanes, left, masks, b, block, partial, c + first * s.cols);
+    ForPieces<kRowVecs>(CeilDiv(own_cols.count, kLanes), [&](Index v, auto n) {
+      ProductColumns<n>(s, rows, own_cols.first + v * kLanes, left, masks, b, block, partial, c + first * s.cols);
     });
   }
+}
+
+// Each thread copies the operand that is not cut, so cut the larger one.
+inline void SparseProduct(const Product& s, const float* a, const float* b, float* c) {
+  const bool by_rows = s.rows >= s.cols;
+  Share(by_rows ? s.rows : s.cols, kLanes, s.rows * s.cols * s.depth, [&](Range own) {
+    ProductPart(s, by_rows ? own : Range{0, s.rows}, by_rows ? Range{0, s.cols} : own, a, b, c);
+  });
 }

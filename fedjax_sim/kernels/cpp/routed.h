@@ -78,7 +78,7 @@ struct Winners {
   }
 };
 
-inline void WeightGradient(const Layer& s, const float* x, const Gradient& g, float* dw) {
+inline void WeightGradient(const Layer& s, const float* x, const Gradient& g, const Range channels, float* dw) {
   Scratch scratch;
   const Index out = s.out, group = s.pool ? 32 : kMaskBits;  // a group's pixels fit the L1 cache
   float* sums = scratch.Zeros(s.taps_y * RoundUp(s.span(), kLanes) * out);
@@ -86,7 +86,7 @@ inline void WeightGradient(const Layer& s, const float* x, const Gradient& g, fl
   Winners& winners = *scratch.Take<Winners>(1);
   stage.Read(x, [&](Index first, Index cells) {
     ForGroups(cells, group, [&](Index cell, Index count) {
-      for (Index o = 0; o < out; o += kLanes) {
+      for (Index o = channels.first; o < channels.end(); o += kLanes) {
         winners.Find(stage, g, (first + cell) * out + o, out, cell, count);
         ForPatchPieces(s, [&](Index i, Index start, Index block, auto n) {
           const float* pixels = stage.data + i * stage.line + start;
@@ -100,7 +100,8 @@ inline void WeightGradient(const Layer& s, const float* x, const Gradient& g, fl
   });
   ForPatchPieces(s, [&](Index i, Index start, Index block, auto n) {
     const Index width = n * kLanes, count = std::min(width, s.span() - start);
-    Transpose(sums + block, width, out, count, dw + (i * s.span() + start) * out, out, out);
+    float* to = dw + (i * s.span() + start) * out + channels.first;
+    Transpose(sums + block + channels.first * width, width, channels.count, count, to, out, channels.count);
   });
 }
 

@@ -30,7 +30,7 @@ inline void TabulateWindows(const Stage& stage, float* __restrict windows) {
     windows[4 * k] = a[k], windows[4 * k + 1] = b[k], windows[4 * k + 2] = c[k], windows[4 * k + 3] = d[k];
 }
 
-inline void WeightGradient(const Layer s, const float* x, const Gradient g, float* dw) {
+inline void WeightGradient(const Layer s, const float* x, const Gradient g, const Range channels, float* dw) {
   constexpr Index kGroup = 96;  // cells: with their pixels they fit the L1 cache
   Scratch scratch;
   const Stage stage(scratch, s, s.pool ? 2 : 1, kGroup);
@@ -42,7 +42,7 @@ inline void WeightGradient(const Layer s, const float* x, const Gradient g, floa
   stage.Read(x, [&](Index first, Index cells) {
     if (s.pool) TabulateWindows(stage, pixels);
     ForGroups(cells, kGroup, [&](Index start, Index count) {
-      for (Index o = 0; o < s.out; o += kLanes) {
+      for (Index o = channels.first; o < channels.end(); o += kLanes) {
         for (Index k = 0, at = (first + start) * s.out + o; k < count; k++, at += s.out)
           group[k].dy = g.At(at), group[k].routes = g.RoutesAt(at),
           group[k].pixels = pixels + step * stage.corners[start + k];
@@ -54,7 +54,7 @@ inline void WeightGradient(const Layer s, const float* x, const Gradient g, floa
     });
   });
   for (Index tap = 0; tap < s.patch(); tap++)
-    for (Index o = 0; o < s.out; o += kLanes)
+    for (Index o = channels.first; o < channels.end(); o += kLanes)
       Store(dw + tap * s.out + o, Load(sums + o * s.patch() + tap * kLanes), s.out - o);
 }
 

@@ -42,7 +42,7 @@ class Winograd {
     const Weights u = TransformWeights(w, true);
     stage.Write(dx, [&](Index first, Index tiles) {
       ForGroups(tiles, group, [&](Index start, Index count) {
-        TransformGradients(g, first + start, count);
+        TransformGradients(g, {0, s.out}, first + start, count);
         for (int e = 0; e < kPlaces; e++)
           Gemm<false>(count, s.in, s.out, outputs.scalars(e), u.panels(e), inputs.panels(e));
         AddInputGradients(start, count);
@@ -50,24 +50,26 @@ class Winograd {
     });
   }
 
-  void WeightGradient(const float* x, const Gradient& g, float* dw) {
-    const Weights du(scratch, s.in, s.out);
+  void WeightGradient(const float* x, const Gradient& g, const Range channels, float* dw) {
+    const Weights du(scratch, s.in, channels.count);
     stage.Read(x, [&](Index first, Index tiles) {
       ForGroups(tiles, group, [&](Index start, Index count) {
         TransformInputs(start, count);
-        TransformGradients(g, first + start, count);
+        TransformGradients(g, channels, first + start, count);
         const auto gemm = first + start == 0 ? Gemm<false> : Gemm<true>;
         for (int e = 0; e < kPlaces; e++)
-          gemm(s.in, s.out, count, inputs.transposed(e), outputs.panels(e), du.panels(e));
+          gemm(s.in, channels.count, count, inputs.transposed(e), outputs.panels(e), du.panels(e));
       });
     });
-    const Index in = s.in, out = s.out;
+    const Index in = s.in, out = s.out, width = channels.count;
+    dw += channels.first;
     ForGroups(in, 16, [&](Index first, Index count) {  // between reading panels in order and writing rows in order
-      for (Index o = 0; o < out; o += kLanes)
+      for (Index o = 0; o < width; o += kLanes)
         for (Index c = first; c < first + count; c++)
           Transform<true>(
               F::G, [&](int i, int j) ALWAYS { return Load(du.at(i, j, o / kPanel, c * kPanel + o % kPanel)); },
-              [&](int i, int j, Vec v) ALWAYS { Store(dw + ((3 * i + j) * in + c) * out + o, v / kDivisor, out - o); });
+              [&](int i, int j, Vec v)
+                  ALWAYS { Store(dw + ((3 * i + j) * in + c) * out + o, v / kDivisor, width - o); });
     });
   }
 
@@ -156,13 +158,13 @@ class Winograd {
     }
   }
 
-  void TransformGradients(const Gradient g, Index first, Index count) const {
+  void TransformGradients(const Gradient g, const Range channels, Index first, Index count) const {
     for (Index t = 0; t < count; t++) {
       const Spots spots(s, stage, first + t);
-      for (Index o = 0; o < s.out; o += kLanes)
+      for (Index o = channels.first; o < channels.end(); o += kLanes)
         Transform<true>(
             F::At, [&](int i, int j) ALWAYS { return spots.at[i][j] < 0 ? Vec{} : g.At(spots.at[i][j] + o); },
-            [&](int i, int j, Vec v) ALWAYS { Store(outputs.at(i, j, t, o), v); });
+            [&](int i, int j, Vec v) ALWAYS { Store(outputs.at(i, j, t, o - channels.first), v); });
     }
   }
 
