@@ -1,0 +1,2 @@
+extends: _reduced.yaml
+partition.name: hist_dirichlet

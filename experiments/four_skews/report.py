@@ -1,0 +1,69 @@
+"""The results page: the full protocol beside the published values, then the reduced one, then the fair contest."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from experiments.four_skews import fair_contest, figures, tables
+from experiments.reproduction import records
+from experiments.reproduction.page import Page
+
+# The kind of skew in each config.
+FULL = dict.fromkeys(("label_images", "label_tables", "label_cifar100"), "label")
+FULL |= {"noise": "noise", "noise_centralised": "noise", "histogram": "histogram", "quantity": "quantity"}
+FULL |= dict.fromkeys(("place_time_mhealth", "place_time_tables"), "place_time")
+FULL |= dict.fromkeys(("centralised", "centralised_tables"), "none")
+REDUCED = {f"reduced_{kind}": kind for kind in ("label", "noise", "histogram", "quantity")}
+REDUCED |= {"reduced_centralised": "noise", "reduced_place": "place_time", "reduced_subject": "place_time"}
+
+
+def report(folder: Path) -> None:
+    page = Page(folder, "Four kinds of skew: results", "four_skews")
+    if runs := _read(folder, FULL):
+        published = _published()
+        page.text("## The full protocol")
+        tables.against_published(page, runs.results, published)
+        figures.against_published(page, runs.results, published)
+        _study(page, "full", runs, published)
+        figures.transfer(page, "full", records.read(folder, ["label_images", "label_transfer"]))
+    if runs := _read(folder, REDUCED):
+        page.text("## The reduced protocol")
+        page.text("A two-hundredth of the training or less. **These numbers do not compare with the published ones.**")
+        _study(page, "reduced", runs, None)
+    figures.transfer(page, "reduced", records.read(folder, ["reduced_cifar10"]))
+    if runs := records.read(folder, ["fair_contest"]):
+        fair_contest.report(page, runs)
+    page.save()
+
+
+def _study(page: Page, name: str, runs: records.Runs, published: pd.DataFrame | None) -> None:
+    for skew in tables.SKEWS:
+        of_skew = runs.where(f"skew == '{skew}' and method != 'Centralised'")
+        if len(of_skew.results):
+            baseline = runs.results[runs.results["method"] == "Centralised"]
+            tables.of_skew(page, skew, of_skew.results, baseline, published)
+            figures.of_skew(page, f"{name}_{skew}", skew, of_skew, baseline)
+    tables.times_best(page, runs.results, published)
+
+
+def _read(folder: Path, skews: dict[str, str]) -> records.Runs | None:
+    if not (runs := records.read(folder, list(skews))):
+        return None
+    labelled = []
+    for table in runs:
+        table = table.assign(skew=table["sweep"].map(skews), level=table.get("level", 0))
+        table.loc[table["skew"] == "none", "level"] = 0
+        order = table["method"].map({method: place for place, method in enumerate(tables.METHODS)})
+        labelled.append(table.assign(order=order).sort_values(["dataset", "level", "order"], kind="stable"))
+    return records.Runs(*labelled)
+
+
+def _published() -> pd.DataFrame:
+    """With centralised training as a kind of its own, and the levels of noise renamed to the σ that stand for them."""
+    table = pd.read_csv(Path(__file__).with_name("published.csv"), dtype={"table": str})
+    table["level"] = pd.to_numeric(table["level"], errors="coerce")
+    noise = table["skew"] == "noise"
+    table.loc[noise, "level"] = table.loc[noise, "level"].map({0: 0, 0.35: 0.1, 0.75: 0.5, 0.9: 1})
+    pooled = (table["method"] == "Centralised") & table["table"].isin(["5.1", "8.1"])
+    table.loc[pooled, ["skew", "level"]] = "none", 0
+    return table

@@ -1,0 +1,70 @@
+"""The study's Table III with ours beside it, its figures, and the tables that decide its claims."""
+
+from pathlib import Path
+
+import pandas as pd
+
+import fedjax_sim as fs
+from experiments.reproduction import records
+from experiments.reproduction.page import PAIRED, Page, class_counts, colour, lines
+
+METHODS = ["FedAvg", "FedProx", "qFedAvg", "SCAFFOLD"]
+CELL = ["configuration", "method"]
+KINDS = ["IID", "sizes differ a little", "sizes differ much", "labels differ a little", "labels differ much"]
+KINDS += ["noise", "noise and blur"]
+
+
+def report(folder: Path) -> None:
+    page = Page(folder, "Chest X-rays in five hospitals: results", "hospitals")
+    if runs := records.read(folder, ["protocol"]):
+        published = pd.read_csv(Path(__file__).with_name("published.csv")).set_index(CELL)["accuracy"]
+        _tables(page, runs, published)
+        _figures(page, runs.where(f"method in {METHODS}"), published)
+    page.save()
+
+
+def _tables(page: Page, runs: records.Runs, published: pd.Series) -> None:
+    def table(title: str, caption: str, values: pd.Series, digits: int = 2) -> None:
+        page.table(title, caption, records.spread(runs.results.assign(value=values), CELL, "value", digits).unstack())
+
+    ours = records.spread(runs.results, CELL)
+    theirs = published.reindex(ours.index).map(" ({:.2f})".format, na_action="ignore").fillna("")
+    seeds = runs.results["seed"].nunique()
+    page.table(
+        "Accuracy at round 100 (the study's Table III)",
+        f"In percent, over {seeds} seed{'s' * (seeds > 1)}; published values are in brackets. One of the 624 test "
+        "images is 0.16 points, and the standard error of a score is about 1.5.",
+        (ours + theirs).unstack(),
+    )
+    late = runs.measure(lambda history: history["accuracy"].tail(20).mean())
+    table("Mean accuracy over the last 20 rounds", "Steadier than a single round.", late)
+    if seeds > 1:
+        page.table("Accuracy minus FedAvg's", PAIRED, records.paired(runs.results, ["configuration"]).unstack())
+    reached = runs.measure(lambda history: fs.analysis.cost_to_reach(history, 80, cost="round"))
+    table("The first round at 80 %", "", reached, digits=0)
+    for rounds in "round <= 50", "round > 50":
+        swing = runs.measure(lambda history, rounds=rounds: fs.analysis.fluctuation(history.query(rounds)))
+        table(
+            f"Fluctuation, {rounds.replace('<=', '≤')}", "The sd of the change in accuracy a round, in points.", swing
+        )
+
+
+def _figures(page: Page, runs: records.Runs, published: pd.Series) -> None:
+    names = {f"{number}: {KINDS[number - 1]}": number for number in sorted(runs.results["configuration"].unique())}
+    with page.figure("configurations", "The study's Fig. 1.", list(names), 4, share_y=True) as panels:
+        for name, axes in panels.items():
+            clients = runs.clients[runs.clients["configuration"] == names[name]]
+            class_counts(axes, clients[clients["run"] == clients["run"].iloc[0]])
+    for figure, first, caption in ("last_rounds", 61, "Its Figs 2 to 5."), ("all_rounds", 1, "Every round."):
+        shown = runs.histories[runs.histories["round"] >= first].sort_values("method")
+        with page.figure(figure, caption, list(names), 4, share_y=True) as panels:
+            for name, axes in panels.items():
+                lines(axes, shown[shown["configuration"] == names[name]], "round", "accuracy")
+    with page.figure("published", "Dots are ours, and rings the study's.", ["Accuracy at round 100"]) as panels:
+        (axes,) = panels.values()
+        ours = runs.results.groupby(CELL)["accuracy"].mean().unstack()
+        for place, method in enumerate(ours):
+            at = ours.index + 0.17 * (place - 1.5)
+            axes.scatter(at, ours[method], 18, colour(method), label=method)
+            axes.scatter(at, published.unstack()[method][ours.index], 18, "none", edgecolors=colour(method))
+        axes.set(xlabel="configuration", ylabel="test accuracy (%)", xticks=ours.index)
