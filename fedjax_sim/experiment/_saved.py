@@ -35,8 +35,10 @@ class Run:
 
     Attributes:
         path: the folder.
-        config, summary: its config.yaml and summary.json.
-        history, clients: its history.csv and clients.csv.
+        config: its config.yaml.
+        summary: its summary.json.
+        history: its history.csv.
+        clients: its clients.csv.
     """
 
     def __init__(self, path: PathLike) -> None:

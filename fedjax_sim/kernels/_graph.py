@@ -58,6 +58,14 @@ class Graph:
         operand = after.invars[after.invars[0] is eqn.outvars[0]]
         return Step(after, operand) if shape_of(operand) in shapes else None
 
+    def layer(self, convolution: JaxprEqn) -> tuple[list[JaxprEqn], list[Var | Literal], Tail]:
+        """A convolution whose channels are last, with what follows it: all the equations, any bias, and the tail."""
+        *others, channels = shape_of(convolution.outvars[0])
+        bias = self.then(convolution, primitives.add_p, {(*[1] * len(others), channels)})
+        chain = [convolution, *([bias.eqn] if bias else [])]
+        tail = self.tail(chain[-1])
+        return chain + tail.eqns, [bias.operand] if bias else [], tail
+
     def tail(self, eqn: JaxprEqn) -> Tail:
         """The ReLU and the 2×2 max-pool that come next. They commute, gradients included, so any order will do."""
         eqns, relu, pool = [eqn], False, False

@@ -12,6 +12,7 @@ from jax.extend.core import JaxprEqn, Literal, Var, primitives
 
 from fedjax_sim.kernels import _backend, _narrow, _native, _xla
 from fedjax_sim.kernels._convolution import convolve, suits_native
+from fedjax_sim.kernels._cropping import cropped, pixels_read
 from fedjax_sim.kernels._graph import Graph, dtype_of, is_float32, is_relu, shape_of, tiling_window
 
 _NARROW = 32  # channels
@@ -38,11 +39,9 @@ def _convolution(eqn: JaxprEqn, graph: Graph) -> Swap | None:
     rank = len(shape_of(y))
     if p["dimension_numbers"].out_spec != (0, rank - 1, *range(1, rank - 1)):  # channels are not last
         return Swap([eqn], eqn.invars, compute)
-    chain, inputs = [eqn], [x, w]
-    if bias := graph.then(eqn, primitives.add_p, {(1,) * (rank - 1) + shape_of(y)[-1:]}):
-        chain, inputs = [eqn, bias.eqn], [x, w, bias.operand]
-    tail = graph.tail(chain[-1])
-    return Swap(chain + tail.eqns, inputs, functools.partial(compute, relu=tail.relu, pool=tail.pool))
+    chain, bias, tail = graph.layer(eqn)
+    layer, pixels = functools.partial(compute, relu=tail.relu, pool=tail.pool), pixels_read(eqn, graph)
+    return Swap(chain, [x, w, *bias], cropped(layer, pixels, shape_of(chain[-1].outvars[0])) if pixels else layer)
 
 
 def _normalisation(eqn: JaxprEqn, graph: Graph) -> Swap | None:

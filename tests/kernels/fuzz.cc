@@ -57,8 +57,9 @@ bool LayerAgrees() {
   s.batch = Between(1, most == 6 ? 7 : 3), s.rows = Between(1, most), s.cols = Between(1, most);
   s.height = std::max<Index>(1, (s.rows * side - 1) * s.stride_y + s.taps_y - s.pad_top + Between(-2, 1));
   s.width = std::max<Index>(1, (s.cols * side - 1) * s.stride_x + s.taps_x - s.pad_left + Between(-2, 1));
-  const Values x = Integers(s.batch * s.height * s.width * s.in), w = Integers(s.patch() * s.out), b = Integers(s.out),
-               dy = Integers(s.outputs());
+  const Values x = Integers(s.inputs()), w = Integers(s.patch() * s.out), dy = Integers(s.outputs());
+  Values b = Integers(s.out);
+  if (rng() % 2) std::replace(b.begin(), b.end(), 0.f, 3.f);  // without a zero, the forward pass may take larger tiles
 
   Values y(dy.size()), dx(x.size()), dw(w.size()), db(b.size());
   for (Index at = 0; at < s.outputs(); at++) {

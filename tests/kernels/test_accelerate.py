@@ -139,6 +139,18 @@ OTHERS = {
         (1, 1, 1, 19),
     ),
     "masked sums": (lambda x: x.sum((0, 1, 2), where=(m := x[:, :1, :1, :1] >= 0)) * count(m, x), (9, 4, 5, 6)),
+    "two layers, whose last pixels nothing reads": (
+        lambda x, w, v: pool(conv(pool(nn.relu(conv(x, w))), v, (1, 2))),
+        (2, 17, 22, 4),
+        W,
+        (2, 3, 6, 5),
+    ),
+    "a layer's output as the next one's weights": (lambda x, w: conv(x, conv(x, w)[..., :4, :]), X, W),
+    "3x3 tiles, which need a bias": (
+        lambda x, w: nn.relu(conv(x, w) + jnp.ones((1, 1, 1, 9))),
+        (2, 5, 8, 17),
+        (3, 3, 17, 9),
+    ),
     "dense": (lambda x, w: nn.relu(nn.relu(x) @ w), (19, 131), (131, 101)),
 }
 
@@ -168,6 +180,14 @@ def test_a_layer_with_few_outputs_has_higher_derivatives():
 
     for found, wanted in zip(curvature(on("native", jnp.dot)), curvature(jnp.dot), strict=True):
         np.testing.assert_array_equal(found, wanted)
+
+
+def test_pixels_that_nothing_reads_are_not_computed():
+    fn, *shapes = OTHERS["two layers, whose last pixels nothing reads"]
+    # Of the first layer's 7 × 10 outputs, the second reads 7 × 9.
+    assert "f32[2,7,9,6] _:u8[2,7,9,6]" in re.sub(
+        r"\w+:u8", "_:u8", str(jax.make_jaxpr(on("native", fn))(*integers(*shapes)))
+    )
 
 
 def test_negative_padding_crops():

@@ -35,8 +35,13 @@ void ShareImages(const Layer& s, Fn fn) {
 }
 
 inline void LayerForward(const Layer& whole, const float* x, const float* w, const float* b, Output output) {
+  // A 3x3 tile mixes each output with pixels outside its own patch, so a blank patch gives rounding noise. That would
+  // break a pool's ties, and where a bias is exactly zero, as at the start of training, switch a ReLU on.
+  const bool noise_is_harmless = !whole.pool && std::find(b, b + whole.out, 0.f) == b + whole.out;
   ShareImages(whole, [&](const Layer& s, Index from, Index to) {
-    if (Fraction<F2>(s) < 0.8) Winograd<F2>(s).Forward(x + from, w, b, output.From(to));
+    const double small = Fraction<F2>(s), large = noise_is_harmless ? 1.2 * Fraction<F3>(s) : 1;
+    if (large < std::min(small, 0.8)) Winograd<F3>(s).Forward(x + from, w, b, output.From(to));
+    else if (small < 0.8) Winograd<F2>(s).Forward(x + from, w, b, output.From(to));
     else DirectForward(s, x + from, w, b, output.From(to));
   });
 }
@@ -50,9 +55,9 @@ inline void LayerInputGradient(const Layer& whole, const float* w, const Gradien
 
 inline void LayerWeightGradient(const Layer& s, const float* x, const Gradient& g, float* dw, float* db) {
   Share(s.out, kLanes, s.cost(), [&](Range channels) {
+    if (s.in < 8) return thin::WeightGradient(s, x, g, channels, dw, db);
     BiasGradient(s, g, channels, db);
-    if (s.in < 8) thin::WeightGradient(s, x, g, channels, dw);
-    else if (!WithWinograd(s, [&](auto&& kernel) { kernel.WeightGradient(x, g, channels, dw); }))
+    if (!WithWinograd(s, [&](auto&& kernel) { kernel.WeightGradient(x, g, channels, dw); }))
       routed::WeightGradient(s, x, g, channels, dw);
   });
 }

@@ -20,10 +20,8 @@ class Winograd {
         inputs(scratch, group, s.in),
         outputs(scratch, group, s.out) {}
 
-  // A 2x2 tile is one pool window. A larger one would mix each output with pixels outside its own patch, so a blank
-  // patch would give rounding noise in place of zero, and switch ReLUs on.
+  // Behind a pool the tiles must be 2x2, each a pool window.
   void Forward(const float* x, const float* w, const float* b, Output output) {
-    static_assert(F::kSide == 2);
     const Weights u = TransformWeights(w, false);
     float* bias = scratch.Take(RoundUp(s.out, kLanes));
     Pack(b, 0, 1, s.out, bias, RoundUp(s.out, kLanes));
@@ -175,13 +173,16 @@ class Winograd {
       const Spots spots(s, stage, first + t);
       for (Index o = 0; o < s.out; o += kLanes) {
         const Vec b = Load(bias + o);
-        Vec y[2][2];
-        Transform(  // place (1, 1) is added to all four outputs
-            F::At, [&](int i, int j) ALWAYS { return Load(m.at(i, j, t, o)) + (i == 1 && j == 1 ? b : -Vec{}); },
-            [&](int i, int j, Vec v) ALWAYS { y[i][j] = v; });
+        constexpr int kSide = F::kSide;
+        Vec y[kSide][kSide];
+        Transform(  // place (1, 1) is added to every output
+            F::At,
+            [&](int i, int j) ALWAYS { return Load(m.at(i, j, t, o)) + (i == 1 && j == 1 ? kDivisor * b : -Vec{}); },
+            [&](int i, int j, Vec v) ALWAYS { y[i][j] = v / kDivisor; });
         if (s.pool) output.WritePooled((first + t) * s.out + o, s.out - o, s.relu, y[0][0], y[0][1], y[1][0], y[1][1]);
-        UNROLL for (int p = 0; p < 4; p++) if (const Index at = spots.at[p / 2][p % 2]; !s.pool && at >= 0)
-            output.Write(at + o, s.out - o, s.relu, y[p / 2][p % 2]);
+        UNROLL for (int p = 0; p < kSide * kSide; p++) if (const Index at = spots.at[p / kSide][p % kSide];
+                                                           !s.pool && at >= 0)
+            output.Write(at + o, s.out - o, s.relu, y[p / kSide][p % kSide]);
       }
     }
   }
