@@ -7,7 +7,7 @@ from fedjax_sim.data._dataset import Augmentation
 
 
 def augment(images: jax.Array, key: jax.Array, how: Augmentation) -> jax.Array:
-    """images: (B, H, W, C) as stored, so that a shift brings in black."""
+    """images: (B, H, W, C) not yet centred, so that a shift brings in black."""
     crop_key, flip_key = jax.random.split(key)
     if how.crop:
         padded = jnp.pad(images, ((0, 0), (how.crop, how.crop), (how.crop, how.crop), (0, 0)))

@@ -145,7 +145,7 @@ class TracedClient:
 
     def _rows(self, positions: jax.Array) -> tuple[jax.Array, jax.Array]:
         rows = self._store.order.take(self._lane.start + positions, mode="clip")
-        return self._store.x.take(rows, axis=0, mode="clip"), self._store.y.take(rows, mode="clip")
+        return self._objective.take(self._store.x, rows), self._store.y.take(rows, mode="clip")
 
     def _summed_loss(self, outputs: jax.Array, y: jax.Array, mask: jax.Array, loss: Loss | None = None) -> jax.Array:
         losses = self._objective.losses(outputs, y, loss)

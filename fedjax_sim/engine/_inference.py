@@ -11,6 +11,7 @@ from fedjax_sim.algorithms._local_rule import Variables
 from fedjax_sim.engine._compiling import jit
 from fedjax_sim.engine._objective import Objective
 from fedjax_sim.engine._threads import in_order
+from fedjax_sim.kernels import _narrow
 
 _CALL_FLOATS = 1 << 22  # of activations: enough to hide the cost of a call
 _BATCH_FLOATS, _BATCH_INPUTS = 1 << 21, 1 << 17  # few enough to stay in the L3 and the L2 cache
@@ -55,8 +56,11 @@ def _chunk_shape(inputs: tuple[int, ...], activations: int, most: int | None) ->
 @functools.lru_cache(maxsize=16)
 def _compiled(objective: Objective) -> Any:
     def evaluate(variables: Variables, x: jax.Array, rows: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
+        turn = _narrow.turning(variables) if objective.build else lambda same: same
+        turned = turn(variables)
+
         def of_batch(batch: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            outputs = objective.forward(variables, x.take(batch[0], axis=0, mode="clip")).outputs
+            outputs = objective.forward(turn(turned), objective.take(x, batch[0])).outputs
             return outputs, objective.losses(outputs, batch[1])
 
         if len(rows) == 1:

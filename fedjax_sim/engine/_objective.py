@@ -1,6 +1,6 @@
 """A model with its loss: what training, probing and evaluation all compute on a batch of stored rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ from fedjax_sim import kernels
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms._local_rule import Loss, Variables
 from fedjax_sim.data._dataset import Scaling
+from fedjax_sim.kernels import _native
 from fedjax_sim.models._network import Network, Output
 
 
@@ -46,9 +47,15 @@ class Objective:
     scope: object = None
     build: str | None = None  # what `kernel` came to, which the environment can change between runs
 
-    def forward(self, variables: Variables, stored: jax.Array, *, train: bool = False, **options: Any) -> Output:
+    def take(self, stored: jax.Array, rows: jax.Array) -> jax.Array:
+        """A batch for `forward`. It is divided but not yet centred, so that 0 is still black."""
+        if self.build and stored.dtype == jnp.uint8 and self.scaling.divisor != 1:
+            return _native.take_rows(self.build, stored, rows, self.scaling.divisor)
+        return Scaling(self.scaling.divisor)(stored.take(rows, axis=0, mode="clip"))
+
+    def forward(self, variables: Variables, taken: jax.Array, *, train: bool = False, **options: Any) -> Output:
         with kernels.using(self.kernel):
-            output = self.network.apply(variables, self.scaling(stored), train=train, **options)
+            output = self.network.apply(variables, replace(self.scaling, divisor=1)(taken), train=train, **options)
         return output._replace(outputs=output.outputs.reshape(-1)) if self.regression else output
 
     def losses(self, outputs: jax.Array, labels: jax.Array, loss: Loss | None = None) -> jax.Array:

@@ -1,6 +1,7 @@
 """The C++ kernels as differentiable JAX functions."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ KERNELS = (
     "dense_gradient",
     "narrow_forward",
     "narrow_weight_gradient",
+    "take_rows",
 )
 
 
@@ -119,3 +121,9 @@ def _dense_backward(build: str, saved: tuple[Array, Array], dy: Array) -> tuple[
 
 
 dense.defvjp(_dense_forward, _dense_backward)
+
+
+def take_rows(build: str, x: Array, indices: Array, divisor: float) -> Array:
+    """`x[indices] / divisor` in float32, from uint8 and int32. Only the indices may be vmapped."""
+    take = jax.ffi.ffi_call(target("take_rows", build), floats(len(indices), *x.shape[1:]), vmap_method="expand_dims")
+    return take(x, indices, width=np.int64(math.prod(x.shape[1:])), factor=1 / np.float32(divisor))

@@ -11,6 +11,7 @@
 #include "narrow.h"
 #include "product.h"
 #include "rescale.h"
+#include "rows.h"
 
 using Values = std::vector<float>;
 std::mt19937 rng(0);
@@ -164,6 +165,21 @@ bool NarrowAgrees() {
   return our_y == y && our_dw == dw;
 }
 
+bool RowsAgree() {
+  const Rows s = {Between(1, 9), Between(1, 150), Between(1, 9)};
+  std::vector<uint8_t> x(s.stored * s.width);
+  std::vector<int32_t> indices(s.wanted);
+  for (uint8_t& value : x) value = rng();
+  Values y, ours = Unwritten(s.wanted * s.width);
+  for (int32_t& index : indices) {
+    index = Between(-1, s.stored);
+    const Index row = index + (index < 0) - (index == s.stored);
+    for (Index k = 0; k < s.width; k++) y.push_back(x[row * s.width + k] / 4.f);
+  }
+  TakeRows(s, x.data(), indices.data(), 0.25f, ours.data());
+  return ours == y;
+}
+
 // Neither part ends before both have started, so this returns only if a helper takes one, in the caller's mode.
 bool SharingAgrees() {
   return WithHelpers(1, [] {
@@ -179,11 +195,9 @@ bool SharingAgrees() {
 }
 
 int main(int, char** arguments) {
-  const std::pair<const char*, bool (*)()> checks[] = {{"layer", LayerAgrees},
-                                                       {"rescale", RescaleAgrees},
-                                                       {"product", ProductAgrees},
-                                                       {"narrow", NarrowAgrees},
-                                                       {"sharing", SharingAgrees}};
+  const std::pair<const char*, bool (*)()> checks[] = {{"layer", LayerAgrees},     {"rescale", RescaleAgrees},
+                                                       {"product", ProductAgrees}, {"narrow", NarrowAgrees},
+                                                       {"rows", RowsAgree},        {"sharing", SharingAgrees}};
   for (int i = 0; i < std::stoi(arguments[1]); i++)
     for (const auto& [name, agrees] : checks)
       if (!agrees()) return std::printf("%s: case %d differs\n", name, i), 1;

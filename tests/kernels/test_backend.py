@@ -112,6 +112,13 @@ def test_threads_do_not_disturb_each_other():
         jax.tree.map(np.testing.assert_array_equal, list(pool.map(run, cases * 8)), alone * 8)
 
 
+def test_rows_are_taken_as_xla_takes_them():
+    rng = np.random.default_rng(0)
+    x, indices = rng.integers(0, 256, (9, 5, 7, 3), np.uint8), rng.integers(0, 11, (2, 3, 4), np.int32)
+    found = jax.jit(jax.vmap(jax.vmap(lambda rows: _native.take_rows(_library.best().build, x, rows, 255))))(indices)
+    np.testing.assert_allclose(found, x.take(indices, axis=0, mode="clip") / 255, rtol=2e-7)
+
+
 def test_denormals_are_flushed_inside_a_kernel():
     """XLA sets this for its threads. Without it, gradients that have decayed slow some processors a hundredfold."""
     tiny = np.full((8, 8), 1e-20, np.float32)
@@ -136,6 +143,7 @@ MISFITS = {
     "gradient": ("rescale_gradient", (X, ROW, ROW), (ones(1, 4, 4, 5), ROW, ROW, Y, ROUTES), FLAGS),
     "depth": ("dense_forward", ones(2, 2), (ones(2, 3), ones(4, 2)), {}),
     "weights' gradient": ("dense_gradient", (ones(2, 3), ones(2, 2)), (ones(2, 3), ones(3, 2), ones(2, 2)), {}),
+    "rows": ("take_rows", ones(2, 4), (ROUTES, ones(2, dtype=np.int32)), {"width": 5, "factor": np.float32(1)}),
 }
 
 

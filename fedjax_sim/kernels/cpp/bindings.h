@@ -7,6 +7,7 @@
 #include "narrow.h"
 #include "product.h"
 #include "rescale.h"
+#include "rows.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace ffi = xla::ffi;
@@ -162,6 +163,15 @@ ffi::Error NarrowGradient(Floats<3> x, Floats<3> dy, ffi::Result<Floats<3>> dw) 
   });
 }
 
+ffi::Error Take(ffi::Buffer<ffi::U8> x, ffi::Buffer<ffi::S32> indices, ffi::Result<ffi::Buffer<ffi::F32>> y,
+                int64_t width, float factor) {
+  const Index bytes = x.element_count(), wanted = indices.element_count();
+  if (width < 1 || bytes < width || Index(y->element_count()) != wanted * width)
+    return ffi::Error::InvalidArgument("the shapes of the stored rows, the indices and the batch do not agree");
+  TakeRows({bytes / width, width, wanted}, x.typed_data(), indices.typed_data(), factor, y->typed_data());
+  return ffi::Error::Success();
+}
+
 }  // namespace
 
 #pragma GCC visibility push(default)
@@ -209,6 +219,13 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(narrow_forward, NarrowOutput,
                               ffi::Ffi::Bind().Arg<Floats<3>>().Arg<Floats<3>>().Ret<Floats<3>>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(narrow_weight_gradient, NarrowGradient,
                               ffi::Ffi::Bind().Arg<Floats<3>>().Arg<Floats<3>>().Ret<Floats<3>>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(take_rows, Take,
+                              ffi::Ffi::Bind()
+                                  .Arg<ffi::Buffer<ffi::U8>>()
+                                  .Arg<ffi::Buffer<ffi::S32>>()
+                                  .Ret<ffi::Buffer<ffi::F32>>()
+                                  .Attr<int64_t>("width")
+                                  .Attr<float>("factor"));
 
 extern "C" void help_until(const std::atomic<int32_t>* stop) { sharing::Help(*stop); }
 

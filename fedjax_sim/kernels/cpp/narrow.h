@@ -3,10 +3,19 @@
 #pragma once
 
 #include "gemm.h"
+#include "pack.h"
 
 struct NarrowLayer {
   Index batch, in, out;  // `in` is at least kPanel
 };
+
+template <int kBit = LANES / 2>
+INLINE float SumOfLanes(Vec v) {
+  Vec others = v;
+  SwapLanes<kBit>(v, others, std::make_integer_sequence<int, LANES>{});
+  if constexpr (kBit > 1) return SumOfLanes<kBit / 2>(v + others);
+  else return v[0] + others[0];
+}
 
 template <int kRows, int kOut>
 INLINE void Dots(const NarrowLayer s, const float* x, const float* w, float* y) {
@@ -21,16 +30,12 @@ INLINE void Dots(const NarrowLayer s, const float* x, const float* w, float* y) 
   if (whole < s.in) add(whole, s.in - whole);
   for (Index k = 0; k < whole; k += kLanes) add(k, kLanes);
   UNROLL for (int r = 0; r < kRows; r++) {
-    UNROLL for (int o = 0; o < kOut; o++) {
-      float total = 0;
-      UNROLL for (int lane = 0; lane < kLanes; lane++) total += sum[r][o][lane];
-      y[r * s.out + o] = total;
-    }
+    UNROLL for (int o = 0; o < kOut; o++) y[r * s.out + o] = SumOfLanes(sum[r][o]);
   }
 }
 
 inline void NarrowForward(const NarrowLayer s, const float* x, const float* w, float* y) {
-  ForPieces<2>(s.batch, [&](Index r, auto rows) {
+  ForPieces<kLanes == 16 ? 4 : 2>(s.batch, [&](Index r, auto rows) {
     ForPieces<5>(s.out, [&](Index o, auto out) {
       Dots<decltype(rows)::value, out>(s, x + r * s.in, w + o * s.in, y + r * s.out + o);
     });

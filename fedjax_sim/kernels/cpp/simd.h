@@ -9,9 +9,13 @@
 #include <type_traits>
 #include <utility>
 
-#if LANES == 8 && defined(__AVX2__)
-#define USE_AVX2  // for three operations that compilers do not find on their own
-#include <immintrin.h>
+#ifdef __AVX2__
+#include <immintrin.h>  // for a few operations that compilers do not find on their own
+#if LANES == 8
+#define USE_AVX2
+#elif LANES == 16 && defined(__AVX512F__)
+#define USE_AVX512
+#endif
 #endif
 
 #define ALWAYS __attribute__((always_inline))
@@ -63,6 +67,8 @@ INLINE void Store(uint8_t* to, ByteVec v, Index count) {
 INLINE IntVec Widen(ByteVec bytes) {
 #ifdef USE_AVX2
   return (IntVec)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)bytes));
+#elif defined(USE_AVX512)
+  return (IntVec)_mm512_cvtepu8_epi32((__m128i)bytes);
 #else
   return __builtin_convertvector(bytes, IntVec);
 #endif
@@ -82,6 +88,8 @@ INLINE ByteVec Narrow(IntVec v) {
 INLINE Vec Lookup(const float* table, IntVec index) {
 #ifdef USE_AVX2
   return _mm256_permutevar_ps(_mm256_broadcast_ps(reinterpret_cast<const __m128*>(table)), (__m256i)index);
+#elif defined(USE_AVX512)
+  return _mm512_permutevar_ps(_mm512_broadcast_f32x4(_mm_loadu_ps(table)), (__m512i)index);
 #elif defined(__clang__)
   return __builtin_shufflevector(Load(table), index & 3);
 #else

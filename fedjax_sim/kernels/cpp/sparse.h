@@ -14,7 +14,14 @@ constexpr int kRowVecs = kLanes == 16 ? 8 : 12;
 INLINE Mask MaskOf(const uint8_t* bytes, Index count, int bit) {
   Mask mask = 0;
   Index i = 0;
-  for (count = std::min(count, kMaskBits); i + 8 <= count; i += 8) {
+  count = std::min(count, kMaskBits);
+#ifdef __AVX2__
+  for (; i + 32 <= count; i += 32) {
+    const __m256i word = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes + i));
+    mask |= Mask(uint32_t(_mm256_movemask_epi8(_mm256_slli_epi16(word, 7 - bit)))) << i;
+  }
+#endif
+  for (; i + 8 <= count; i += 8) {
     uint64_t word;
     std::memcpy(&word, bytes + i, 8);
     mask |= ((word >> bit & 0x0101010101010101) * 0x0102040810204080) >> 56 << i;  // gathers the eight bits at the top
