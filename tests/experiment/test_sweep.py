@@ -290,3 +290,9 @@ def test_a_record_gathers_runs_from_several_folders_and_none_is_repeated(config,
     for wrong, message in (tmp_path / "a", "not part of a record"), (tmp_path / "c", "folder of its own"):
         with pytest.raises(fs.InputError, match=message):
             fs.sweep(config, tmp_path / "c", only=here, record=wrong)
+
+
+def test_a_recorded_run_is_a_baseline_by_the_whole_grid_and_not_by_what_else_has_run(config, tmp_path):
+    config |= {"algorithm": "centralised", "sweep": {"seed": [0, 1]}}
+    fs.sweep(config, tmp_path / "out", only={"seed": 0}, record=tmp_path / "record", workers=1)
+    assert pd.read_csv(tmp_path / "record" / "results.csv")["centralised"].tolist() == [False]

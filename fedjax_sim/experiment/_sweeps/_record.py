@@ -8,6 +8,7 @@ import pandas as pd
 
 from fedjax_sim import _files
 from fedjax_sim._errors import InputError
+from fedjax_sim.analysis._axes import BASELINE, setting_of
 from fedjax_sim.analysis._results import column_of, tabulate
 from fedjax_sim.analysis._tuning import choose
 from fedjax_sim.experiment._resuming import portable_fingerprint
@@ -51,9 +52,13 @@ class Record:
         new = table[table["status"].isin(["done", "diverged"]) & ~table["stale"] & np.array(whole)]
         if new.empty:
             return
-        # The shared target depends on which rivals have run.
-        new = new.drop(columns=["stale", "rounds_to_shared_accuracy"]).assign(settings=new["run"].map(self._settings))
-        runs = {cell.id: cell.run for cell in sweep.cells}
+        # Nothing that is kept may depend on which rivals have run in `out`, as the shared target and the baseline do.
+        runs = {cell.id: cell.run for cell in sweep.cells if cell.run}
+        rivals = len({setting_of(cell.config, "algorithm") for cell in self._grid.cells}) > 1
+        new = new.drop(columns=["stale", "rounds_to_shared_accuracy"]).assign(
+            centralised=[rivals and setting_of(runs[run].config, "algorithm") == BASELINE for run in new["run"]],
+            settings=new["run"].map(self._settings),
+        )
         for part, name in _DETAILS.items():  # first, so that a run in results.csv always has its details
             earlier = self._read(name)
             added = (getattr(runs[run], part).assign(run=run) for run in new["run"])
