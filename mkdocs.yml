@@ -60,6 +60,7 @@ nav:
       - algorithms.md
       - extending.md
   - Background:
+      - studies.md
       - speed.md
       - architecture.md
   - API reference:
