@@ -2,9 +2,11 @@ import json
 import os
 import textwrap
 import time
+import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -94,3 +96,27 @@ def wait_for():
         return found
 
     return wait
+
+
+@pytest.fixture
+def telemetry(tmp_path):
+    """Run tN has the windowed write latency N + t at second t, with a spike at t = 10. Latencies begin 2 s late."""
+    rng, t = np.random.default_rng(0), np.arange(50)
+    for level in (100, 300, 500):
+        metrics = pd.DataFrame({"timestamp": 1_700_000_000 + np.arange(-2, 50), "cpu": level + rng.random(52)})
+        metrics = metrics.assign(twice=2 * metrics.cpu, up=1, node_network_speed_bytes_0=-125_000)
+        files = {"prometheus_metrics_wide.csv": metrics.to_csv(index=False)}
+        for operation, offset in (("write", 0), ("read", 1000)):
+            latency = level + offset + t + 900 * (t == 10)
+            columns = {
+                "w_95th_percentile": latency,
+                "d_95th_percentile": latency + 0.25,
+                "95th_percentile": latency + 0.5,
+            }
+            files[f"t{level}_{operation}.csv"] = pd.DataFrame({"timestamp": 1_700_000_000 + t, **columns}).to_csv(
+                index=False
+            )
+        with zipfile.ZipFile(tmp_path / f"t{level}_X_y.zip", "w") as archive:
+            for name, text in files.items():
+                archive.writestr(name, text)
+    return tmp_path

@@ -51,7 +51,7 @@ def _read(folder: Path, skews: dict[str, str]) -> records.Runs | None:
         return None
     labelled = []
     for table in runs:
-        table = table.assign(skew=table["sweep"].map(skews), level=table.get("level", 0))
+        table = table.assign(skew=table["sweep"].map(skews), level=1.0 * table.get("level", 0))
         table.loc[table["skew"] == "none", "level"] = 0
         order = table["method"].map({method: place for place, method in enumerate(tables.METHODS)})
         labelled.append(table.assign(order=order).sort_values(["dataset", "level", "order"], kind="stable"))

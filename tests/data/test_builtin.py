@@ -266,28 +266,6 @@ def test_physionet(server, monkeypatch):
     assert (set(data.columns["db_name"]), data.report["missing_cells"]) == ({"PTB", "Georgia"}, {"feature_0": 2})
 
 
-@pytest.fixture
-def telemetry(tmp_path):
-    """Run tN has the windowed write latency N + t at second t, with a spike at t = 10. Latencies begin 2 s late."""
-    rng, t = np.random.default_rng(0), np.arange(50)
-    for level in (100, 300, 500):
-        metrics = pd.DataFrame({"timestamp": 1_700_000_000 + np.arange(-2, 50), "cpu": level + rng.random(52)})
-        metrics = metrics.assign(twice=2 * metrics.cpu, up=1, node_network_speed_bytes_0=-125_000)
-        files = {"prometheus_metrics_wide.csv": metrics.to_csv(index=False)}
-        for operation, offset in (("write", 0), ("read", 1000)):
-            latency = level + offset + t + 900 * (t == 10)
-            columns = {
-                "w_95th_percentile": latency,
-                "d_95th_percentile": latency + 0.25,
-                "95th_percentile": latency + 0.5,
-            }
-            files[f"t{level}_{operation}.csv"] = pd.DataFrame({"timestamp": 1_700_000_000 + t, **columns}).to_csv(
-                index=False
-            )
-        save_archive(tmp_path / f"t{level}_X_y.zip", files)
-    return tmp_path
-
-
 def test_cassandra_defaults(telemetry):
     data = fs.data.load("cassandra", root=telemetry)
     assert (data.x_train.shape, data.ordered) == ((3 * 35, 4 + 4), True)  # 40 rows a run, less the first five

@@ -1,0 +1,91 @@
+"""The reproduced studies: their configs are valid, and their pages follow from the recorded results."""
+
+import importlib
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+
+import fedjax_sim as fs
+from experiments.reproduction.command import Sweep, main
+from experiments.telemetry import diagnostics
+from experiments.telemetry.configs import authors
+from fedjax_sim.experiment import _config, _overrides
+from fedjax_sim.experiment._sweeps._grid import outline, resolved, selected
+from fedjax_sim.experiment._sweeps._record import Record
+
+EXPERIMENTS = Path(__file__).parents[2] / "experiments"
+STUDIES = sorted(path.parent.name for path in EXPERIMENTS.glob("*/__main__.py"))
+
+
+def command(study):
+    return importlib.import_module(f"experiments.{study}.__main__")
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_every_config_is_valid_and_in_some_part_of_the_command(study):
+    sweeps = [step for part in command(study).PARTS.values() for step in part if isinstance(step, Sweep)]
+    configs = {path.stem: path for path in (EXPERIMENTS / study / "configs").glob("[!_]*.yaml")}
+    assert configs.keys() == {"quick", *(sweep.name for sweep in sweeps)}
+    for name, path in configs.items():
+        raw, base = _config.read(path)
+        own = [sweep for sweep in sweeps if sweep.name == name]
+        root = {"data.root": "/data"} if all(sweep.built_in_data for sweep in own) else {}
+        grid = outline(_overrides.apply(raw, root | {"sweep.seed": [0, 1]}))
+        first = resolved(grid._replace(cells=selected(grid, {"seed": 0})), base).cells
+        assert {cell.config["data"].get("root") for cell in first} == {root.get("data.root")}
+        assert all(selected(grid, sweep.only or {}) for sweep in own)
+        if (record := EXPERIMENTS / study / "results" / name).exists():
+            whole = outline(raw)
+            recorded = len(whole.cells) - len(Record(record, whole).lacks(whole.cells))
+            assert recorded == len(pd.read_csv(record / "results.csv"))
+
+
+@pytest.mark.parametrize("study", [study for study in STUDIES if (EXPERIMENTS / study / "results").exists()])
+def test_the_page_is_rebuilt_from_the_records_alone(study, tmp_path):
+    results, copy = EXPERIMENTS / study / "results", tmp_path / "results"
+    shutil.copytree(results, copy, ignore=shutil.ignore_patterns("README.md", "figures"))
+    command(study).report(copy)
+    assert (copy / "README.md").read_text(encoding="utf-8") == (results / "README.md").read_text(encoding="utf-8")
+    assert {path.name for path in copy.glob("figures/*")} == {path.name for path in results.glob("figures/*")}
+
+
+def test_the_cassandra_configs_run_on_files_in_that_layout(telemetry, tmp_path, monkeypatch):
+    study = tmp_path / "telemetry"
+    shutil.copytree(EXPERIMENTS / "telemetry" / "configs", study / "configs")
+    with (study / "configs" / "small.yaml").open("w") as small:
+        small.write("rounds: 2\nmodel.width: 16\nsweep.seed: [0]\n")
+    chosen = {
+        "cassandra_transfer": {"train": "t100", "test": "t500"},
+        "cassandra_federated": {"train": "t100+t300", "scale": "pooled"},
+        "authors_alone": {"train": "t300", "operation": "read", "labelling": "drained"},
+        "authors_federated": {"train": "t100+t300+t500"},
+    }
+    for name in chosen:
+        (study / "configs" / f"{name}.yaml").rename(study / "configs" / f"whole_{name}.yaml")
+        (study / "configs" / f"{name}.yaml").write_text(f"extends: [whole_{name}.yaml, small.yaml]")
+    parts = {"small": [diagnostics.of_cassandra, *(Sweep(*item) for item in chosen.items())]}
+    options = ["--data-root", telemetry, "--out", tmp_path / "out", "--workers", 1]
+    monkeypatch.setattr(sys, "argv", ["telemetry", "small", *map(str, options)])
+    main(study, "", parts, command("telemetry").report)
+
+    assert all(pd.read_csv(study / "results" / name / "results.csv")["nmae"].gt(0).all() for name in chosen)
+    rows = [line.strip("| ").split(" | ") for line in (study / "results" / "README.md").read_text().splitlines()]
+    # The test rows of t500 are 540 to 549, each 1 above the last, and the study prints 94.10 for this transfer.
+    assert next(row for row in rows if row[:2] == ["t100", "t500"])[-3:] == [f"{100 / 544.5:.2f}"] * 2 + ["94.1"]
+
+
+def test_the_authors_proximal_term_pulls_with_the_same_force_at_any_distance(federation):
+    def end(algorithm, steps):
+        settings = {"optimizer": optax.sgd(0.1), "steps": steps, "batch_size": 240}
+        alone = fs.partition.iid(federation.data, clients=1)
+        simulation = fs.Simulation(alone, fs.models.Linear(3), algorithm, **settings)
+        return simulation.round(simulation.init())[0].variables["params"]["output"]
+
+    pulled, free = end(authors.fedprox(mu=0.4), 2), end(fs.algorithms.fedavg(), 2)
+    # It is off in the first step, at v = w. In the second it moves each tensor by η μ / 2.
+    np.testing.assert_allclose([np.linalg.norm(pulled[name] - free[name]) for name in free], 0.1 * 0.2, rtol=1e-3)
