@@ -1,6 +1,6 @@
 """Delehouzée et al.: four algorithms on chest X-rays in five hospitals.
 
-one-seed  seven configurations and four algorithms, as in results/
+one-seed  seven configurations and four algorithms
 protocol  five seeds, and the grids of μ and q
 
 With no part, the tables and figures are rebuilt from the results.

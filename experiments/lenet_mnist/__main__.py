@@ -1,6 +1,6 @@
 """Asl Nemati et al. (2025): FedAvg, FedProx and MOON on MNIST.
 
-two-seeds  all six cells, as in results/
+two-seeds  all six cells
 protocol   five seeds
 
 With no part, the tables and figures are rebuilt from the results.
