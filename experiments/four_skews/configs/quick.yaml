@@ -2,6 +2,7 @@
 extends: label_images.yaml
 data: {train_size: 3000, test_size: 1000}
 client.epochs: 2
+partition.top_up: true  # so few rows would leave a client almost empty at the highest level
 rounds: 6
 sweep.seed: [0]
 sweep.dataset: [{label: fashion_mnist, data.name: fashion_mnist}]
