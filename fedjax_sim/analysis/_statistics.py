@@ -78,7 +78,7 @@ def paired_differences(
     values, outcomes = _outcomes(results, metric)
     seeds = results["seed"].to_numpy() if "seed" in results else np.zeros(len(results))
     cells = trials_by(results, [*keys, method])
-    rows = []
+    rows, sizes = [], []
     for (*setting, name), runs in cells.items():
         if name != reference:
             others = cells.get((*setting, reference), [])
@@ -86,11 +86,13 @@ def paired_differences(
             differences = values[runs] - [by_seed.get(seed, math.nan) for seed in seeds[runs]]
             counts = [int((outcomes[[*runs, *others]] == outcome).sum()) for outcome in COUNTS[1:4]]
             rows.append([*setting, name, *mean_and_sd(differences), int(np.isfinite(differences).sum()), *counts])
+            sizes.append(np.abs(values[runs][np.isfinite(differences)]).max(initial=0))
     table = pd.DataFrame(rows, columns=[*keys, method, "difference", "sd", "pairs", *COUNTS[1:4]])
     comparisons = max(1, int((table["pairs"] > 1).sum()))
     margin = half_width(table["sd"], table["pairs"], 1 - (1 - confidence) / comparisons)
     # Equal differences are what a small test set gives by chance. They say nothing of the spread.
-    margin[((table["sd"] <= 1e-9 * table["difference"].abs()) & (table["difference"] != 0)).to_numpy()] = math.nan
+    rounding = 1e-5 * np.array(sizes)  # a record's histories keep six digits
+    margin[((table["sd"] <= rounding) & (table["difference"] != 0)).to_numpy()] = math.nan
     table["low"], table["high"] = table["difference"] - margin, table["difference"] + margin
     sign = score_named(metric or main_score(results.columns)).sign
     table["verdict"] = [_verdict(row, sign) for row in table.to_dict("records")]

@@ -99,6 +99,7 @@ def test_equal_methods_are_declared_different_in_at_most_one_study_in_twenty():
     [
         ([0.1], [0.9], "no interval"),
         ([0.1, 0.2], [0.2, 0.3], "no interval"),
+        ([0.204255, 0.252128], [0.194681, 0.242553], "no interval"),  # nine rows of 940 fewer in both
         ([0.1, 0.2], [0.1, 0.2], "tie"),
         ([0.1, 0.1, 0.1], [0.9, 0.901, "diverged"], "diverged"),
         ([0.1, 0.1, "diverged"], [0.9, 0.901, 0.9], "diverged"),
