@@ -29,7 +29,8 @@ def load(reference: str, folder: Path) -> Any:
         module = _import_local(module_name, folder, local) if local else importlib.import_module(module_name)
     except Exception as error:  # the module is the user's, and can fail in any way
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
-            raise InputError(f"{reference}: there is no module {module_name} in {folder} or installed") from None
+            hint = "; leave out the .py" if module_name.endswith(".py") else ""
+            raise InputError(f"{reference}: there is no module {module_name} in {folder} or installed{hint}") from None
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
         place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
         raise InputError(f"importing {module_name} failed: {type(error).__name__}: {error}{place}") from error

@@ -102,6 +102,7 @@ def test_the_column_that_clients_are_split_by_is_kept_from_the_inputs(config):
         ("seed=", "should be key.path=value"),
         ("model={name: ", "the value of model, line 1"),
         ("aggregator=absent:rule", "no module absent in /base"),
+        ("aggregator=rules.py:rule", "leave out the .py"),
         ("aggregator=rules.py:a b", "should be module:function"),
         ("aggregator=math:sqr", "did you mean 'sqrt'"),
     ],
