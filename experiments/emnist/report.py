@@ -10,6 +10,7 @@ from experiments.reproduction.page import PAIRED, Page, colour, lines
 
 SPLITS = ["IID", "non-IID"]
 MEASURES = {"accuracy": "final accuracy (%)", "auc": "AUC (%)", "fluctuation": "fluctuation (points)"}
+MEASURES |= {"late_fluctuation": "fluctuation after round 30"}  # the early climb counts as fluctuation too
 
 
 def report(folder: Path) -> None:
@@ -23,7 +24,8 @@ def report(folder: Path) -> None:
 
 
 def _tables(page: Page, runs: records.Runs) -> None:
-    results, cell = runs.results.sort_values(["split", "method"]), ["split", "method"]
+    late = runs.measure(lambda history: fs.analysis.fluctuation(history.query("round > 30")))
+    results, cell = runs.results.assign(late_fluctuation=late).sort_values(["split", "method"]), ["split", "method"]
     measures = MEASURES | {"rounds_to_accuracy": "rounds to 90 % of its best", "mb": "MB", "seconds": "seconds"}
     measures |= {"hd": "achieved HD"}
     page.table(

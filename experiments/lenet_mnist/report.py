@@ -35,9 +35,11 @@ def _tables(page: Page, runs: records.Runs) -> None:
         "achieved HD": runs.results["hd"],
     }
     results = runs.results.assign(**measures).sort_values(CELL)
+    seeds = results["seed"].nunique()
+    over = "One seed" if seeds == 1 else f"Mean ± sd over {seeds} seeds"
     page.table(
         "The six cells",
-        f"Mean ± sd over {results['seed'].nunique()} seeds. The target is {TARGETS['IID']} % on the IID split and "
+        f"{over}. The target is {TARGETS['IID']} % on the IID split and "
         f"{TARGETS['non-IID']} % on the other. Fluctuation is the sd of the change in accuracy a round.",
         pd.DataFrame({name: records.spread(results, CELL, name) for name in measures}),
     )
