@@ -56,7 +56,7 @@ def of_skew(page: Page, name: str, skew: str, runs: records.Runs, pooled: pd.Dat
             )
     shown = results[results["dataset"] == next((name for name in datasets if name != "covtype"), datasets[0])]
     first = shown.sort_values(["level", "seed"]).drop_duplicates("level")
-    titles = {f"α {row.alpha:.3g}, HD {row.hd:.2f}": row.run for row in first.itertuples()}
+    titles = {f"α {row.alpha:.4g}, HD {row.hd:.2f}": row.run for row in first.itertuples()}
     caption = f"Each client's classes on {shown['dataset'].iloc[0]}, for one seed. Fig. 5.1."
     with page.figure(f"{name}_classes", caption, list(titles), share_y=True) as panels:
         for title, axes in panels.items():

@@ -3,6 +3,7 @@
 from experiments.reproduction.command import Sweep
 
 _FEDAVG = {"method": "FedAvg", "seed": 0}
+_CHOICES = ["class completion", "Adam kept", "10 % held out", "alpha 0.06"]
 
 PARTS = {
     "full": [
@@ -15,6 +16,11 @@ PARTS = {
             "label_images",
             {"seed": 0, "dataset": "fashion_mnist", "level": 0.9, "method": ["Rand", "FedProx", "POC", "MOON"]},
         )
+    ],
+    "unstated": [
+        Sweep("label_images", _FEDAVG | {"dataset": "fashion_mnist", "level": 0.9}),
+        Sweep("unstated", {"seed": 0, "choice": _CHOICES}),
+        Sweep("unstated", {"seed": [1, 2], "choice": "ours"}),
     ],
     "reduced": [
         *(Sweep(f"reduced_{name}") for name in ("label", "centralised", "noise", "histogram", "quantity", "place")),

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from experiments.four_skews import fair_contest, figures, tables
+from experiments.four_skews import fair_contest, figures, tables, unstated
 from experiments.reproduction import records
 from experiments.reproduction.page import Page
 
@@ -24,6 +24,7 @@ def report(folder: Path) -> None:
         page.text("## The full protocol")
         tables.against_published(page, runs.results, published)
         figures.against_published(page, runs.results, published)
+        unstated.report(page, folder)
         _study(page, "full", runs, published)
         figures.transfer(page, "full", records.read(folder, ["label_images", "label_transfer"]))
     if runs := _read(folder, REDUCED):

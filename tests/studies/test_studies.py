@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import fedjax_sim as fs
+from experiments.four_skews.configs import completion
 from experiments.reproduction.command import Sweep, main
 from experiments.telemetry import diagnostics
 from experiments.telemetry.configs import authors
@@ -35,7 +36,7 @@ def test_every_config_is_valid_and_in_some_part_of_the_command(study):
         raw, base = _config.read(path)
         own = [sweep for sweep in sweeps if sweep.name == name]
         root = {"data.root": "/data"} if all(sweep.built_in_data for sweep in own) else {}
-        grid = outline(_overrides.apply(raw, root | {"sweep.seed": [0, 1]}))
+        grid = outline(_overrides.apply(raw, root | {"sweep.seed": [0, 1, 2]}))
         first = resolved(grid._replace(cells=selected(grid, {"seed": 0})), base).cells
         assert {cell.config["data"].get("root") for cell in first} == {root.get("data.root")}
         assert all(selected(grid, sweep.only or {}) for sweep in own)
@@ -89,3 +90,15 @@ def test_the_authors_proximal_term_pulls_with_the_same_force_at_any_distance(fed
     pulled, free = end(authors.fedprox(mu=0.4), 2), end(fs.algorithms.fedavg(), 2)
     # It is off in the first step, at v = w. In the second it moves each tensor by η μ / 2.
     np.testing.assert_allclose([np.linalg.norm(pulled[name] - free[name]) for name in free], 0.1 * 0.2, rtol=1e-3)
+
+
+def test_class_completion_adds_one_row_of_each_missing_class_and_moves_none():
+    labels = np.random.default_rng(0).integers(0, 5, 200)
+    data = fs.data.from_arrays(np.arange(200.0)[:, None], labels, np.zeros((5, 1)), np.arange(5))
+    plain = fs.partition.label_dirichlet(data, 6, alpha=0.1, seed=3)
+    completed = completion.label_dirichlet(data, clients=6, alpha=0.1, seed=3)
+    assert len(completed.owner) > 200
+    for before, after in zip(plain.indices, completed.indices, strict=True):
+        added = [list(labels).index(label) for label in range(5) if label not in labels[before]]
+        assert list(completed.data.x_train[after, 0]) == [*before, *added]
+        assert list(completed.data.y_train[after]) == list(labels[[*before, *added]])

@@ -1,0 +1,13 @@
+# What the study leaves unsaid, changed one choice at a time, where skew is highest. Most stop at round 10.
+extends: label_images.yaml
+partition.alpha: 0.03
+rounds: 10
+sweep.method: [{label: FedAvg}]
+sweep.dataset: [{label: fashion_mnist, data.name: fashion_mnist}]
+sweep.level: [{label: 0.9}]
+sweep.choice:
+  - {label: ours}
+  - {label: class completion, partition: {name: completion:label_dirichlet, clients: 30, alpha: 0.03}, rounds: 40}
+  - {label: Adam kept, client.keep_optimizer: true}
+  - {label: 10 % held out, holdout: {validation: 0.1, per_client: true}}
+  - {label: alpha 0.06, partition.alpha: 0.06}
