@@ -15,17 +15,16 @@ def against_published(page: Page, results: pd.DataFrame, published: pd.DataFrame
         return
     cells = cells.sort_values(["dataset", "skew"], ascending=[False, True], kind="stable")
     pooled = cells["skew"] == "none"
-    names = cells["method"] + cells["level"].map(", HD {:g}".format).mask(pooled, "")
-    datasets = {NAMES.get(dataset, dataset): dataset for dataset in cells["dataset"].unique()}
+    names = cells["dataset"].replace(NAMES) + ", " + cells["method"]
+    names += cells["level"].map(", HD {:g}".format).mask(pooled, "")
     caption = "Ours against the published mean and three of its standard deviations."
-    with page.figure("published", caption, list(datasets)) as panels:
-        for title, axes in panels.items():
-            own = cells["dataset"] == datasets[title]
-            theirs = {"fmt": "|", "color": "0.6", "markersize": 10, "label": "published, ± 3 sd"}
-            axes.errorbar(cells["mean"][own], names[own], xerr=3 * cells["sd"][own], **theirs)
-            axes.plot(cells["accuracy"][own], names[own], "o", color=colour("FedAvg"), ms=4, label="fedjax_sim")
-            axes.set(xlabel="test accuracy (%)", ylim=(own.sum() - 0.5, -0.5))
-            axes.tick_params(labelsize=8)
+    with page.figure("published", caption, ["Ours against Jimenez-Gutierrez et al. (2026)"]) as panels:
+        (axes,) = panels.values()
+        axes.figure.set_size_inches(7.5, 1.4 + 0.3 * len(cells))
+        theirs = {"fmt": "|", "color": "0.6", "markersize": 12, "label": "published, ± 3 sd"}
+        axes.errorbar(cells["mean"], names, xerr=3 * cells["sd"], **theirs)
+        axes.plot(cells["accuracy"], names, "o", color=colour("FedAvg"), ms=4, zorder=3, label="fedjax_sim")
+        axes.set(xlabel="final test accuracy (%)", ylim=(len(cells) - 0.5, -0.5))
 
 
 def of_skew(page: Page, name: str, skew: str, runs: records.Runs, pooled: pd.DataFrame) -> None:

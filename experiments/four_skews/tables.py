@@ -69,7 +69,7 @@ def of_skew(page: Page, skew: str, results: pd.DataFrame, pooled: pd.DataFrame, 
     if rounds_table:
         page.table(
             f"Rounds to 90 % of a run's own best (its Table {rounds_table})",
-            brackets,
+            "" if published is None else "Published values, where there are any, are in brackets.",
             by_method("rounds_to_accuracy", 1),
         )
     if results["seed"].nunique() > 1 and results["method"].nunique() > 1:

@@ -55,6 +55,11 @@ def test_the_page_is_rebuilt_from_the_records_alone(study, tmp_path):
     assert {path.name for path in copy.glob("figures/*")} == {path.name for path in results.glob("figures/*")}
 
 
+def test_the_docs_show_the_current_chart_against_the_published_values():
+    chart = EXPERIMENTS / "four_skews" / "results" / "figures" / "published.png"
+    assert (EXPERIMENTS.parent / "docs" / "img" / "published.png").read_bytes() == chart.read_bytes()
+
+
 def test_the_cassandra_configs_run_on_files_in_that_layout(telemetry, tmp_path, monkeypatch):
     study = tmp_path / "telemetry"
     shutil.copytree(EXPERIMENTS / "telemetry" / "configs", study / "configs")
