@@ -28,7 +28,7 @@ def _tables(page: Page, runs: records.Runs, published: pd.Series) -> None:
         page.table(title, caption, records.spread(runs.results.assign(value=values), CELL, "value", digits).unstack())
 
     ours = records.spread(runs.results, CELL)
-    theirs = published.reindex(ours.index).map(" ({:.2f})".format, na_action="ignore").fillna("")
+    theirs = published.reindex(ours.index).map(" ({:.2f})".format, na_action="ignore").astype("str").fillna("")
     seeds = runs.results["seed"].nunique()
     page.table(
         "Accuracy at round 100 (the study's Table III)",
