@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 EXTRAS ?= dev
 BIN = $(VENV)/bin
+INSTALL ?= $(BIN)/pip install --quiet
 BUILT_FROM = pyproject.toml setup.py $(wildcard fedjax_sim/kernels/cpp/*.* fedjax_sim/kernels/cpp/builds/*)
 
 .PHONY: demo test lint docs
@@ -26,9 +27,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: $(BUILT_FROM) | $(BIN)/pip
-	$(BIN)/pip install --quiet -e .
+	$(INSTALL) -e .
 	touch $@
 
 $(VENV)/.installed-dev: $(BUILT_FROM) | $(BIN)/pip
-	$(BIN)/pip install --quiet -e '.[$(EXTRAS)]'
+	$(INSTALL) -e '.[$(EXTRAS)]'
 	touch $@ $(VENV)/.installed
