@@ -30,7 +30,7 @@ def _tables(page: Page, runs: records.Runs) -> None:
     measures |= {"hd": "achieved HD"}
     page.table(
         "The four cells",
-        f"Mean ± sd over {results['seed'].nunique()} seeds. Fluctuation is the sd of the change in accuracy a round.",
+        f"{records.over_seeds(results)}. Fluctuation is the sd of the change in accuracy a round.",
         pd.DataFrame({name: records.spread(results, cell, metric) for metric, name in measures.items()}),
     )
     differences = {name: records.paired(results, ["split"], metric) for metric, name in MEASURES.items()}

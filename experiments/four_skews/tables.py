@@ -54,8 +54,7 @@ def of_skew(page: Page, skew: str, results: pd.DataFrame, pooled: pd.DataFrame, 
         ours = records.spread(results, [*SETTING, "method"], metric, digits)
         if published is not None:
             theirs = published[(published["skew"] == skew) & (published["metric"] == metric)].dropna(subset="level")
-            theirs = theirs.set_index([*SETTING, "method"])["mean"].reindex(ours.index)
-            ours += theirs.map(f" ({{:.{digits}f}})".format, na_action="ignore").astype("str").fillna("")
+            ours = records.with_published(ours, theirs.set_index([*SETTING, "method"])["mean"], digits)
         return ours.unstack()[results["method"].unique()]
 
     table = by_method("accuracy", 2)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import fedjax_sim as fs
@@ -27,18 +28,27 @@ def _tables(page: Page, runs: records.Runs, published: pd.Series) -> None:
     def table(title: str, caption: str, values: pd.Series, digits: int = 2) -> None:
         page.table(title, caption, records.spread(runs.results.assign(value=values), CELL, "value", digits).unstack())
 
-    ours = records.spread(runs.results, CELL)
-    theirs = published.reindex(ours.index).map(" ({:.2f})".format, na_action="ignore").astype("str").fillna("")
-    seeds = runs.results["seed"].nunique()
     page.table(
         "Accuracy at round 100 (the study's Table III)",
-        f"In percent, over {seeds} seed{'s' * (seeds > 1)}; published values are in brackets. One of the 624 test "
+        f"{records.over_seeds(runs.results)}, in percent; published values are in brackets. One of the 624 test "
         "images is 0.16 points, and the standard error of a score is about 1.5.",
-        (ours + theirs).unstack(),
+        records.with_published(records.spread(runs.results, CELL), published).unstack(),
     )
     late = runs.measure(lambda history: history["accuracy"].tail(20).mean())
     table("Mean accuracy over the last 20 rounds", "Steadier than a single round.", late)
-    if seeds > 1:
+    main = runs.results.assign(span=runs.measure(lambda history: np.ptp(history["accuracy"].tail(20))))
+    main = main[main["method"].isin(METHODS)]
+    spans = {
+        "between algorithms, ours": main.groupby(CELL)["accuracy"].mean().groupby("configuration").agg(np.ptp),
+        "between algorithms, published": published.groupby("configuration").agg(np.ptp),
+        "within a run's last 20 rounds, ours": main.groupby("configuration")["span"].mean(),
+    }
+    page.table(
+        "Best minus worst",
+        "In points: of the four algorithms at round 100, and of the rounds of one run.",
+        pd.DataFrame(spans).dropna().map("{:.2f}".format),
+    )
+    if runs.results["seed"].nunique() > 1:
         page.table("Accuracy minus FedAvg's", PAIRED, records.paired(runs.results, ["configuration"]).unstack())
     reached = runs.measure(lambda history: fs.analysis.cost_to_reach(history, 80, cost="round"))
     table("The first round at 80 %", "", reached, digits=0)

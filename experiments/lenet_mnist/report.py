@@ -35,18 +35,16 @@ def _tables(page: Page, runs: records.Runs) -> None:
         "achieved HD": runs.results["hd"],
     }
     results = runs.results.assign(**measures).sort_values(CELL)
-    seeds = results["seed"].nunique()
-    over = "One seed" if seeds == 1 else f"Mean ± sd over {seeds} seeds"
     page.table(
         "The six cells",
-        f"{over}. The target is {TARGETS['IID']} % on the IID split and "
+        f"{records.over_seeds(results)}. The target is {TARGETS['IID']} % on the IID split and "
         f"{TARGETS['non-IID']} % on the other. Fluctuation is the sd of the change in accuracy a round.",
         pd.DataFrame({name: records.spread(results, CELL, name) for name in measures}),
     )
     compared = [name for name in measures if name.split()[0] in ("final", "mean", "AUC", "fluctuation")]
     page.table(
         "Minus FedAvg",
-        f"{PAIRED} Each column is a table in this sense.",
+        f"{PAIRED} Each column is a table in this sense." if results["seed"].nunique() > 1 else "",
         pd.DataFrame({name: records.paired(results, ["split"], name) for name in compared}),
     )
 

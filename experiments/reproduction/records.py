@@ -58,6 +58,18 @@ def spread(results: pd.DataFrame, by: Sequence[str], metric: str = "accuracy", d
     return fs.analysis.summarise(results, by, metric).set_index(list(by)).apply(text, axis=1).rename(metric)
 
 
+def over_seeds(results: pd.DataFrame) -> str:
+    """What a table made by `spread` shows, for its caption."""
+    seeds = results["seed"].nunique()
+    return "One seed" if seeds == 1 else f"Mean ± sd over {seeds} seeds"
+
+
+def with_published(ours: pd.Series, published: pd.Series, digits: int = 2) -> pd.Series:
+    """Our text, followed in brackets by the published value of each cell that has one."""
+    theirs = published.reindex(ours.index).map(f" ({{:.{digits}f}})".format, na_action="ignore")
+    return ours + theirs.astype("str").fillna("")
+
+
 def paired(
     results: pd.DataFrame,
     by: Sequence[str],
