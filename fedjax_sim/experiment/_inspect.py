@@ -19,4 +19,4 @@ def inspect(source: _config.Source, out: Path, overrides: Mapping[str, Any]) -> 
     clients = Builder().clients(config)
     with locked(out):
         write_config(out, "inspect", config)
-        return write_inspection(clients, out)
+        return f"{write_inspection(clients, out)}\nResults: {out}"

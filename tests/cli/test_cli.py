@@ -55,7 +55,8 @@ def test_a_diverged_run_exits_1_and_a_sweep_with_it_0(cli, config, write_config)
 
 def test_inspect_needs_only_data_and_partition_and_spares_a_run(cli, config, write_config, tmp_path):
     path = write_config({key: config[key] for key in ("data", "partition")})
-    assert cli("inspect", path, "partition.hd=0.5", "--out", "seen")[0] == 0
+    status, printed, _ = cli("inspect", path, "partition.hd=0.5", "--out", "seen")
+    assert (status, printed.splitlines()[-1]) == (0, "Results: seen")
     assert json.loads((tmp_path / "seen/summary.json").read_text())["skew"]["hd"] == pytest.approx(0.5, abs=0.02)
     status, _, err = cli("inspect", path, "--out", fs.run(config, tmp_path / "trained").path)
     assert status == 2
