@@ -9,7 +9,6 @@ from experiments.reproduction import records
 from experiments.reproduction.page import PAIRED, Page, class_counts, lines
 
 CELL = ["split", "method"]
-TARGETS = {"IID": 98, "non-IID": 95}  # percent
 
 
 def report(folder: Path) -> None:
@@ -17,31 +16,38 @@ def report(folder: Path) -> None:
     if runs := records.read(folder, ["protocol"]):
         _tables(page, runs)
         _figures(page, runs)
+        if control := records.read(folder, ["no_batch_norm"]):
+            _without_batch_norm(page, runs, control)
     page.save()
 
 
-def _tables(page: Page, runs: records.Runs) -> None:
-    def to_target(cost: str) -> pd.Series:
-        return runs.measure(lambda run: fs.analysis.cost_to_reach(run, TARGETS[run["split"].iloc[0]], cost=cost))
-
-    measures = {
+def _scores(runs: records.Runs) -> dict[str, pd.Series]:
+    return {
         "final accuracy (%)": runs.results["accuracy"],
         "mean of the last 10 rounds (%)": runs.measure(lambda history: history["accuracy"].tail(10).mean()),
-        "at round 5 (%)": runs.measure(lambda history: history.set_index("round")["accuracy"][5]),
         "AUC (%)": runs.results["auc"],
         "fluctuation (points)": runs.results["fluctuation"],
-        "rounds to the target": to_target("round"),
-        "MB to the target": to_target("mb"),
+    }
+
+
+def _tables(page: Page, runs: records.Runs) -> None:
+    def to_reach(percent: int, cost: str) -> pd.Series:
+        return runs.measure(lambda history: fs.analysis.cost_to_reach(history, percent, cost=cost))
+
+    compared = _scores(runs)
+    measures = compared | {
+        "at round 5 (%)": runs.measure(lambda history: history.set_index("round")["accuracy"][5]),
+        "rounds to 98 %": to_reach(98, "round"),
+        "rounds to 95 %": to_reach(95, "round"),
+        "MB to 95 %": to_reach(95, "mb"),
         "achieved HD": runs.results["hd"],
     }
     results = runs.results.assign(**measures).sort_values(CELL)
     page.table(
         "The six cells",
-        f"{records.over_seeds(results)}. The target is {TARGETS['IID']} % on the IID split and "
-        f"{TARGETS['non-IID']} % on the other. Fluctuation is the sd of the change in accuracy a round.",
-        pd.DataFrame({name: records.spread(results, CELL, name) for name in measures}),
+        f"{records.over_seeds(results)}. Fluctuation is the sd of the change in accuracy a round.",
+        pd.DataFrame({name: records.spread(results, CELL, name, 1 if " to " in name else 2) for name in measures}),
     )
-    compared = [name for name in measures if name.split()[0] in ("final", "mean", "AUC", "fluctuation")]
     page.table(
         "Minus FedAvg",
         f"{PAIRED} Each column is a table in this sense." if results["seed"].nunique() > 1 else "",
@@ -59,3 +65,17 @@ def _figures(page: Page, runs: records.Runs) -> None:
         for split, axes in panels.items():
             clients = runs.clients[runs.clients["split"] == split].sort_values(["seed", "client"])
             class_counts(axes, clients[clients["run"] == clients["run"].iloc[0]])
+
+
+def _without_batch_norm(page: Page, runs: records.Runs, control: records.Runs) -> None:
+    same = runs.where("split == 'non-IID' and seed == 0 and method != 'FedProx'")
+    networks = {"with batch norm": same, "without batch norm": control}
+    tables = {name: pd.DataFrame(_scores(part)).set_index(part.results["method"]) for name, part in networks.items()}
+    page.table(
+        "MOON with and without batch norm",
+        "Not in the study. The non-IID split, and the first seed.",
+        pd.concat(tables, names=["network"]).sort_index().map("{:.2f}".format),
+    )
+    with page.figure("batch_norm", "", list(networks), share_y=True) as panels:
+        for name, axes in panels.items():
+            lines(axes, networks[str(name)].histories.query("round > 0").sort_values("method"), "round", "accuracy")
