@@ -36,8 +36,8 @@ def _tables(page: Page, runs: records.Runs, published: pd.Series) -> None:
     )
     late = runs.measure(lambda history: history["accuracy"].tail(20).mean())
     table("Mean accuracy over the last 20 rounds", "Steadier than a single round.", late)
-    main = runs.results.assign(span=runs.measure(lambda history: np.ptp(history["accuracy"].tail(20))))
-    main = main[main["method"].isin(METHODS)]
+    four = runs.where(f"method in {METHODS}")
+    main = four.results.assign(span=four.measure(lambda history: np.ptp(history["accuracy"].tail(20))))
     spans = {
         "between algorithms, ours": main.groupby(CELL)["accuracy"].mean().groupby("configuration").agg(np.ptp),
         "between algorithms, published": published.groupby("configuration").agg(np.ptp),

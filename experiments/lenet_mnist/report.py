@@ -35,18 +35,22 @@ def _tables(page: Page, runs: records.Runs) -> None:
         return runs.measure(lambda history: fs.analysis.cost_to_reach(history, percent, cost=cost))
 
     compared = _scores(runs)
-    measures = compared | {
-        "at round 5 (%)": runs.measure(lambda history: history.set_index("round")["accuracy"][5]),
+    costs = {
         "rounds to 98 %": to_reach(98, "round"),
         "rounds to 95 %": to_reach(95, "round"),
         "MB to 95 %": to_reach(95, "mb"),
+    }
+    measures = {
+        **compared,
+        "at round 5 (%)": runs.measure(lambda history: history.set_index("round")["accuracy"][5]),
+        **costs,
         "achieved HD": runs.results["hd"],
     }
     results = runs.results.assign(**measures).sort_values(CELL)
     page.table(
         "The six cells",
         f"{records.over_seeds(results)}. Fluctuation is the sd of the change in accuracy a round.",
-        pd.DataFrame({name: records.spread(results, CELL, name, 1 if " to " in name else 2) for name in measures}),
+        pd.DataFrame({name: records.spread(results, CELL, name, 1 if name in costs else 2) for name in measures}),
     )
     page.table(
         "Minus FedAvg",
