@@ -29,6 +29,24 @@ TIMM = {
         [-0.1342, -0.27825, -0.21594, 0.3731, 1.84289, 0.34079],
     ],
 }
+# With the ImageNet weights, at size 224: four columns, their values, and each image's sum over all columns.
+PRETRAINED = {
+    RESNET: (
+        [29, 203, 288, 418],
+        [[1.81880, 2.08263, 3.76749, 1.22196], [1.25687, 2.32897, 3.74557, 1.39629]],
+        [51.36418, 44.84189],
+    ),
+    MOBILENET: (
+        [3, 651, 866, 907],
+        [[4.62486, 4.67301, 3.47099, 5.57058], [4.16419, 4.59870, 4.05465, 5.83863]],
+        [197.5631, 187.8938],
+    ),
+    EFFICIENTNET: (
+        [127, 812, 834, 1045],
+        [[3.83830, 3.44489, 3.01672, 5.13164], [3.38448, 3.09479, 2.67308, 6.49340]],
+        [87.29662, 77.98677],
+    ),
+}
 
 
 @pytest.fixture(autouse=True)
@@ -51,11 +69,18 @@ def test_small_backbones_match_timm_over_several_batches(small_weights, backbone
 
 
 @pytest.mark.skipif(not os.environ.get("FEDJAX_SIM_TEST_DATA"), reason="set FEDJAX_SIM_TEST_DATA to download weights")
-def test_pretrained_resnet18_matches_timm():
-    features = frozen_features(Transfer(), IMAGES, BYTES)
-    expected = [[1.81880, 2.08263, 3.76749, 1.22196], [1.25687, 2.32897, 3.74557, 1.39629]]
-    np.testing.assert_allclose(features[:, [29, 203, 288, 418]], expected, atol=1e-4)
-    np.testing.assert_allclose(features.sum(1), [51.36418, 44.84189], atol=1e-3)
+@pytest.mark.parametrize("backbone", PRETRAINED)
+def test_pretrained_backbones_match_timm(backbone):
+    model = Transfer(backbone=backbone)
+    if backbone != RESNET:  # the default must download; a mirror of the hub may lack the others
+        try:
+            _transfer._weights_file(model)
+        except InputError as error:
+            pytest.skip(str(error))
+    features = frozen_features(model, IMAGES, BYTES)
+    columns, expected, sums = PRETRAINED[backbone]
+    np.testing.assert_allclose(features[:, columns], expected, atol=1e-4)
+    np.testing.assert_allclose(features.sum(1), sums, rtol=2e-5)
 
 
 def test_grey_floats_and_a_datasets_own_normalisation_change_nothing(model):
