@@ -28,7 +28,10 @@ PARTS = {
         Sweep("reduced_cifar10", {"network": ["CNN", "ResNet-18"]}),
     ],
     "backbones": [Sweep("reduced_cifar10")],
-    "beyond": [Sweep("fair_contest")],
+    "beyond": [
+        Sweep("fair_contest", {"network": "plain"}),
+        Sweep("fair_contest", {"network": "head", "method": ["FedAvg", "MOON"]}),
+    ],
     "protocol": [
         *(Sweep(f"label_{name}") for name in ("images", "tables", "cifar100", "transfer")),
         *map(Sweep, ("noise", "noise_centralised", "histogram", "quantity", "place_time_mhealth", "centralised")),

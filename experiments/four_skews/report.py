@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from experiments.four_skews import fair_contest, figures, tables, unstated
+from experiments.four_skews import claims, fair_contest, figures, tables, unstated
 from experiments.reproduction import records
 from experiments.reproduction.page import Page
 
@@ -30,8 +30,11 @@ def report(folder: Path) -> None:
     if runs := _read(folder, REDUCED):
         page.text("## The reduced protocol")
         page.text("A two-hundredth of the training or less. **These numbers do not compare with the published ones.**")
+        claims.report(page, runs.results)
         _study(page, "reduced", runs, None)
-    figures.transfer(page, "reduced", records.read(folder, ["reduced_cifar10"]))
+    if runs := records.read(folder, ["reduced_cifar10"]):
+        figures.transfer(page, "reduced", runs)
+        claims.of_backbones(page, runs.results)
     if runs := records.read(folder, ["fair_contest"]):
         fair_contest.report(page, runs)
     page.save()

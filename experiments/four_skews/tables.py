@@ -63,7 +63,7 @@ def of_skew(page: Page, skew: str, results: pd.DataFrame, pooled: pd.DataFrame, 
     if len(pooled):
         baseline = records.spread(pooled.drop_duplicates([*SETTING, "seed"]), SETTING)
         table["Centralised"] = [baseline.get((dataset, level * (skew == "noise"))) for dataset, level in table.index]
-    caption = f"Final test accuracy in percent, mean ± sd over seeds, and the achieved distances.{brackets}"
+    caption = f"Final test accuracy in percent, and the achieved distances. {records.over_seeds(results)}.{brackets}"
     page.table(f"{name} (the study's Table {accuracy_table})", caption, table)
     if rounds_table:
         page.table(

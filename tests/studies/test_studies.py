@@ -1,6 +1,7 @@
 """The reproduced studies: their configs are valid, and their pages follow from the recorded results."""
 
 import importlib
+import itertools
 import shutil
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import pandas as pd
 import pytest
 
 import fedjax_sim as fs
+from experiments.four_skews import claims
 from experiments.four_skews.configs import completion
 from experiments.reproduction.command import Sweep, main
 from experiments.telemetry import diagnostics
@@ -107,3 +109,18 @@ def test_class_completion_adds_one_row_of_each_missing_class_and_moves_none():
         added = [list(labels).index(label) for label in range(5) if label not in labels[before]]
         assert list(completed.data.x_train[after, 0]) == [*before, *added]
         assert list(completed.data.y_train[after]) == list(labels[[*before, *added]])
+
+
+def test_a_claims_figure_pairs_each_run_with_those_of_its_own_seed():
+    cells = list(itertools.product([0, 1, 2], ["FedAvg", "MOON"], [0, 0.5, 0.9]))
+    runs = pd.DataFrame(cells, columns=["seed", "method", "level"]).assign(skew="label", dataset="d")
+    moon = runs["method"] == "MOON"
+    runs["accuracy"] = 80 + 7 * runs["seed"] - 10 * runs["level"] + moon * (2 - runs["level"] * runs["seed"])
+    runs["rounds_to_accuracy"] = 3 + runs["seed"] + moon + 10 * runs["level"]
+    found = claims.differences(runs.sample(frac=1, random_state=0)).query("top and method == 'MOON' and seed == 2")
+    expected = {"step": -4.8, "change": -10.8, "lead": 0.2, "lead_change": -1.8, "rounds_change": 9, "rounds_lead": 1}
+    assert found[list(expected)].to_dict("records") == [pytest.approx(expected)]
+    # With two degrees of freedom, t = 0.95 √(2 / (1 − 0.95²)) = 4.303, and the standard error is 1 / √3.
+    assert claims.interval(pd.Series([1.0, 2, 3])) == "+2.00 (-0.48 to +4.48)"
+    assert claims.interval(pd.Series([-2.0, -3, -4])) == "**-3.00 (-5.48 to -0.52)**"
+    assert claims.interval(pd.Series([2.0, 2, 2])) == "+2.00"

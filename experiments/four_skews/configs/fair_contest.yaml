@@ -1,5 +1,5 @@
-# Not in the study, whose MOON has a projection head and 2.5 times the others' rounds. Here each algorithm runs with
-# and without the head for 25 rounds, on Covtype, where the study's MOON leads. Round 10 is the others' usual stop.
+# Not in the study, whose MOON has a projection head and 2.5 times the others' rounds. Here each algorithm runs for
+# 25 rounds, with or without the head, on Covtype, where the study's MOON leads. Round 10 is the others' usual stop.
 extends: reduced_label.yaml
 rounds: 25
 sweep.seed: [0, 1, 2, 3, 4]
