@@ -73,3 +73,4 @@ def transfer(page: Page, name: str, runs: records.Runs | None) -> None:
     )
     with page.figure(f"{name}_transfer", "The study's Fig. 5.3.", ["CIFAR-10"]) as panels:
         lines(panels["CIFAR-10"], results.sort_values("network"), "hd", "accuracy", along="level", by="network")
+        panels["CIFAR-10"].set_xlabel("achieved HD")

@@ -86,4 +86,4 @@ def paired(
         return f"**{value}**" if row["verdict"] in ("better", "worse") else value
 
     table = fs.analysis.paired_differences(results, by, metric, method=key, reference=reference)
-    return table.set_index([*by, key]).apply(text, axis=1).rename(metric)
+    return table.dropna(subset="difference").set_index([*by, key]).apply(text, axis=1).rename(metric)

@@ -14,6 +14,7 @@ import pytest
 import fedjax_sim as fs
 from experiments.four_skews import claims
 from experiments.four_skews.configs import completion
+from experiments.reproduction import records
 from experiments.reproduction.command import Sweep, main
 from experiments.telemetry import diagnostics
 from experiments.telemetry.configs import authors
@@ -124,3 +125,9 @@ def test_a_claims_figure_pairs_each_run_with_those_of_its_own_seed():
     assert claims.interval(pd.Series([1.0, 2, 3])) == "+2.00 (-0.48 to +4.48)"
     assert claims.interval(pd.Series([-2.0, -3, -4])) == "**-3.00 (-5.48 to -0.52)**"
     assert claims.interval(pd.Series([2.0, 2, 2])) == "+2.00"
+
+
+def test_a_table_of_differences_leaves_out_a_run_that_lacks_its_reference():
+    runs = pd.DataFrame({"dataset": ["a", "a", "b"], "level": [0, 0.9, 0.9], "accuracy": [90.0, 70, 30]})
+    table = records.paired(runs.assign(seed=0, status="done"), ["dataset"], key="level", reference=0)
+    assert table.to_dict() == {("a", 0.9): "-20.00"}
