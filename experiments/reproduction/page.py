@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 PAIRED = "Differences between runs that share a seed. A table's 95 % intervals hold together, and bold ones exclude 0."
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
-_PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _METHODS = dict(zip(("FedAvg", "FedProx", "MOON", "POC", "Rand"), _PALETTE, strict=False))
 _METHODS |= {"qFedAvg": _PALETTE[4], "SCAFFOLD": _PALETTE[2], "Centralised": "#444444"}
 
@@ -51,9 +51,11 @@ class Page:
             unused.remove()
         yield dict(zip(panels, grid, strict=False))
         labelled = {label: line for axes in grid for line, label in zip(*axes.get_legend_handles_labels(), strict=True)}
-        if labelled:
-            per_row = min(len(labelled), 2 * columns + 1)
-            figure.legend(labelled.values(), labelled, loc="outside lower center", ncols=per_row, frameon=False)
+        for per_row in range(min(len(labelled), 2 * columns + 1), 0, -1):
+            legend = figure.legend(handles=labelled.values(), loc="outside lower center", ncols=per_row, frameon=False)
+            if per_row == 1 or legend.get_window_extent().width <= figure.bbox.width:
+                break
+            legend.remove()
         (self.folder / "figures").mkdir(exist_ok=True)
         figure.savefig(self.folder / "figures" / f"{name}.png", dpi=100, metadata={"Software": None})
         self._blocks += [f"![{name.replace('_', ' ')}](figures/{name}.png)", caption]

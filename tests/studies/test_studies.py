@@ -16,6 +16,7 @@ from experiments.four_skews import claims
 from experiments.four_skews.configs import completion
 from experiments.reproduction import records
 from experiments.reproduction.command import Sweep, main
+from experiments.reproduction.page import Page
 from experiments.telemetry import diagnostics
 from experiments.telemetry.configs import authors
 from fedjax_sim.experiment import _config, _overrides
@@ -131,3 +132,12 @@ def test_a_table_of_differences_leaves_out_a_run_that_lacks_its_reference():
     runs = pd.DataFrame({"dataset": ["a", "a", "b"], "level": [0, 0.9, 0.9], "accuracy": [90.0, 70, 30]})
     table = records.paired(runs.assign(seed=0, status="done"), ["dataset"], key="level", reference=0)
     assert table.to_dict() == {("a", 0.9): "-20.00"}
+
+
+def test_a_legend_of_long_names_stays_inside_its_figure(tmp_path):
+    with Page(tmp_path, "Title", "study").figure("wide", "", ["left", "right"]) as panels:
+        for number in range(7):
+            panels["left"].plot([0, 1], [0, number], label=f"the long name of choice {number}")
+    figure = panels["left"].figure
+    [legend] = figure.legends
+    assert len(legend.get_texts()) == 7 and legend.get_window_extent().width <= figure.bbox.width
