@@ -37,7 +37,7 @@ def against_published(page: Page, results: pd.DataFrame, published: pd.DataFrame
         "our best round": cells["best"].map("{:.2f}".format),
         "published": cells["mean"].map("{:.2f}".format) + cells["sd"].map(" ± {:.2f}".format),
         "difference": gap.map("{:+.2f}".format),
-        "agrees": (gap.abs() <= allowed).map({True: "yes", False: "**no**"}),
+        "agrees": (gap.abs().round(6) <= allowed.round(6)).map({True: "yes", False: "**no**"}),
     }
     page.table(
         "Ours against the published values",
