@@ -39,7 +39,7 @@ class Page:
     def figure(
         self, name: str, caption: str, panels: Sequence[object], columns: int = 3, share_y: bool = False
     ) -> Iterator[dict[object, Axes]]:
-        """Yield an axes for each panel, titled with its name. Labelled lines get one legend under them all."""
+        """Yield an axes for each panel, titled with its name. Labelled lines get one legend, in the fullest's order."""
         columns = min(columns, len(panels))
         rows = -(-len(panels) // columns)
         figure = Figure(figsize=(max(3.3 * columns, 5), 2.7 * rows + 0.5), layout="constrained")
@@ -50,7 +50,8 @@ class Page:
         for unused in grid[len(panels) :]:
             unused.remove()
         yield dict(zip(panels, grid, strict=False))
-        labelled = {label: line for axes in grid for line, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+        entries = [dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True)) for axes in grid]
+        labelled = {label: line for panel in sorted(entries, key=len, reverse=True) for label, line in panel.items()}
         for per_row in range(min(len(labelled), 2 * columns + 1), 0, -1):
             legend = figure.legend(handles=labelled.values(), loc="outside lower center", ncols=per_row, frameon=False)
             if per_row == 1 or legend.get_window_extent().width <= figure.bbox.width:

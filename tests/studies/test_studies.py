@@ -134,6 +134,14 @@ def test_a_table_of_differences_leaves_out_a_run_that_lacks_its_reference():
     assert table.to_dict() == {("a", 0.9): "-20.00"}
 
 
+def test_a_legend_keeps_its_order_when_the_first_panel_lacks_some_lines(tmp_path):
+    with Page(tmp_path, "Title", "study").figure("levels", "", ["ac", "abc"]) as panels:
+        for names, axes in panels.items():
+            for name in names:
+                axes.plot([0, 1], [0, 1], label=name)
+    assert [text.get_text() for text in panels["ac"].figure.legends[0].get_texts()] == ["a", "b", "c"]
+
+
 def test_a_legend_of_long_names_stays_inside_its_figure(tmp_path):
     with Page(tmp_path, "Title", "study").figure("wide", "", ["left", "right"]) as panels:
         for number in range(7):
