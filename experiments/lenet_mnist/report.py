@@ -54,7 +54,7 @@ def _tables(page: Page, runs: records.Runs) -> None:
     )
     page.table(
         "Minus FedAvg",
-        f"{PAIRED} Each column is a table in this sense." if results["seed"].nunique() > 1 else "",
+        f"{PAIRED} Here they hold together column by column." if results["seed"].nunique() > 1 else "",
         pd.DataFrame({name: records.paired(results, ["split"], name) for name in compared}),
     )
 
