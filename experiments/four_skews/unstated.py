@@ -29,7 +29,8 @@ def report(page: Page, folder: Path) -> None:
     histories["line"] = _names(histories)
     shown = {
         "Our choices, by seed": histories.query("choice == 'ours'"),
-        "Other choices, with seed 0": histories.query("seed == 0"),
+        "Other choices, with seed 0": histories.query("seed == 0 and round <= 10"),
+        "Those that ran to the end": histories[histories.groupby("run")["round"].transform("max") > 10],
     }
     order = list(_names(chosen))
     with page.figure("unstated", "The same runs, round by round.", list(shown), share_y=True) as panels:

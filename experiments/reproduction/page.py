@@ -87,7 +87,8 @@ def lines(
         points = runs.groupby(runs[along or x].to_numpy())
         at, values, shade = points[x].mean(), points[y], colour(name, names.index(name))
         width = 2.4 if name == "FedAvg" else 1.2  # so that it shows under a method that differs little from it
-        axes.plot(at, values.mean(), color=shade, label=name, linewidth=width, marker="o" if len(at) < 8 else "", ms=3)
+        style = ("-" if names.index(name) < len(_PALETTE) else "--") + ("o" if len(at) < 8 else "")
+        axes.plot(at, values.mean(), style, color=shade, label=name, linewidth=width, ms=3)
         axes.fill_between(at, values.min(), values.max(), color=shade, alpha=0.15, linewidth=0)
     axes.set(xlabel=_LABELS.get(x, x), ylabel=_LABELS.get(y, y))
 

@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import optax
 import pandas as pd
@@ -13,7 +14,7 @@ import pytest
 
 import fedjax_sim as fs
 from experiments.four_skews import claims
-from experiments.four_skews.configs import completion
+from experiments.four_skews.configs import completion, networks
 from experiments.reproduction import records
 from experiments.reproduction.command import Sweep, main
 from experiments.reproduction.page import Page
@@ -111,6 +112,21 @@ def test_class_completion_adds_one_row_of_each_missing_class_and_moves_none():
         added = [list(labels).index(label) for label in range(5) if label not in labels[before]]
         assert list(completed.data.x_train[after, 0]) == [*before, *added]
         assert list(completed.data.y_train[after]) == list(labels[[*before, *added]])
+
+
+def test_the_varied_networks_differ_from_the_studys_in_one_way_each():
+    x = np.random.default_rng(0).random((3, 28, 28, 1), np.float32)
+    cnn = fs.models.CNN()
+    weights = cnn.init(jax.random.key(0), x)
+    np.testing.assert_allclose(
+        networks.Standardised().apply(weights, 0.286 + 0.353 * x), cnn.apply(weights, x), atol=1e-5
+    )
+    lecun = networks.LeCun(10)
+    own = lecun.init(jax.random.key(0), x)
+    assert np.std(own["params"]["Dense_1"]["kernel"]) == pytest.approx(576**-0.5, rel=0.02)
+    names = {"Conv_0": "conv1", "Conv_1": "conv2", "Conv_2": "conv3", "Dense_1": "dense1", "Dense_0": "output"}
+    same = {"params": {name: weights["params"][builtin] for name, builtin in names.items()}}
+    np.testing.assert_allclose(lecun.apply(same, x), cnn.apply(weights, x), atol=1e-5)
 
 
 def test_a_claims_figure_pairs_each_run_with_those_of_its_own_seed():

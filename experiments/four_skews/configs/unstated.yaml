@@ -11,3 +11,7 @@ sweep.choice:
   - {label: Adam kept, client.keep_optimizer: true}
   - {label: 10 % held out, holdout: {validation: 0.1, per_client: true}}
   - {label: alpha 0.06, partition.alpha: 0.06}
+  - {label: same padding, model: {name: cnn, padding: same}}
+  - {label: eps 1e-8, client.optimizer.eps: 1e-8}
+  - {label: LeCun weights, model: {name: networks:LeCun}}
+  - {label: standardised pixels, model: {name: networks:Standardised}}
