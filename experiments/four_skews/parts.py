@@ -3,8 +3,16 @@
 from experiments.reproduction.command import Sweep
 
 _FEDAVG = {"method": "FedAvg", "seed": 0}
-_CHOICES = ["class completion", "Adam kept", "10 % held out", "alpha 0.06"]
-_CHOICES += ["same padding", "eps 1e-8", "LeCun weights", "standardised pixels"]
+_CHOICES = [
+    "class completion",
+    "Adam kept",
+    "10 % held out",
+    "alpha 0.06",
+    "same padding",
+    "eps 1e-8",
+    "LeCun weights",
+    "standardised pixels",
+]
 
 PARTS = {
     "full": [

@@ -50,8 +50,8 @@ class Page:
         for unused in grid[len(panels) :]:
             unused.remove()
         yield dict(zip(panels, grid, strict=False))
-        entries = [dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True)) for axes in grid]
-        labelled = {label: line for panel in sorted(entries, key=len, reverse=True) for label, line in panel.items()}
+        fullest_first = sorted((axes.get_legend_handles_labels() for axes in grid), key=lambda pair: -len(pair[0]))
+        labelled = {label: line for pair in fullest_first for line, label in zip(*pair, strict=True)}
         for per_row in range(min(len(labelled), 2 * columns + 1), 0, -1):
             legend = figure.legend(handles=labelled.values(), loc="outside lower center", ncols=per_row, frameon=False)
             if per_row == 1 or legend.get_window_extent().width <= figure.bbox.width:
@@ -87,8 +87,9 @@ def lines(
         points = runs.groupby(runs[along or x].to_numpy())
         at, values, shade = points[x].mean(), points[y], colour(name, names.index(name))
         width = 2.4 if name == "FedAvg" else 1.2  # so that it shows under a method that differs little from it
-        style = ("-" if names.index(name) < len(_PALETTE) else "--") + ("o" if len(at) < 8 else "")
-        axes.plot(at, values.mean(), style, color=shade, label=name, linewidth=width, ms=3)
+        dashes = "-" if names.index(name) < len(_PALETTE) else "--"  # once the colours repeat
+        marker = "o" if len(at) < 8 else ""
+        axes.plot(at, values.mean(), color=shade, label=name, linewidth=width, linestyle=dashes, marker=marker, ms=3)
         axes.fill_between(at, values.min(), values.max(), color=shade, alpha=0.15, linewidth=0)
     axes.set(xlabel=_LABELS.get(x, x), ylabel=_LABELS.get(y, y))
 
