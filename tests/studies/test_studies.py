@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import fedjax_sim as fs
-from experiments.four_skews import claims
+from experiments.four_skews import claims, tables
 from experiments.four_skews.configs import completion, networks
 from experiments.reproduction import records
 from experiments.reproduction.command import Sweep, main
@@ -165,3 +165,15 @@ def test_a_legend_of_long_names_stays_inside_its_figure(tmp_path):
     figure = panels["left"].figure
     [legend] = figure.legends
     assert len(legend.get_texts()) == 7 and legend.get_window_extent().width <= figure.bbox.width
+
+
+def test_a_cell_agrees_at_the_limit_and_not_beyond_it(tmp_path):
+    cells = pd.DataFrame({"skew": "label", "dataset": "d", "level": [0, 1, 2, 3], "method": "FedAvg"})
+    # In floating point, 68.01 - 65.91 exceeds 3 × 0.7, and 64.01 - 63.01 exceeds 1.
+    ours = cells.assign(seed=0, hd=0, best_accuracy=70, accuracy=[68.01, 68.02, 64.01, 64.02])
+    theirs = cells.assign(metric="accuracy", mean=[65.91, 65.91, 63.01, 63.01], sd=[0.7, 0.7, 0.1, 0.1])
+    page = Page(tmp_path, "Title", "study")
+    tables.against_published(page, ours, theirs)
+    page.save()
+    rows = (tmp_path / "README.md").read_text(encoding="utf-8").splitlines()[-4:]
+    assert [row.split()[-2] for row in rows] == ["yes", "**no**", "yes", "**no**"]
