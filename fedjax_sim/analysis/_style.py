@@ -59,8 +59,9 @@ def save_figure(fig: "Figure", *paths: Path) -> None:
 
     with styled(), matplotlib.rc_context({"figure.constrained_layout.use": False}):
         # The ligature in "scaffold" would make a PDF embed its font a second time, which is most of its cost.
-        for text in fig.findobj(Text):
-            text.set_fontfeatures(["-liga"])
+        if hasattr(Text, "set_fontfeatures"):  # Matplotlib sets no ligatures before 3.11
+            for text in fig.findobj(Text):
+                text.set_fontfeatures(["-liga"])
         # Laid out once here, or each format would lay it out and draw it twice.
         if engine := fig.get_layout_engine():
             engine.execute(fig)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, Primitive, Var, primitives
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive, Var, primitives
 
 
 def shape_of(atom: Any) -> tuple[int, ...]:
@@ -20,6 +20,13 @@ def dtype_of(atom: Any) -> Any:
 
 def is_float32(*atoms: Any) -> bool:
     return all(dtype_of(atom) == np.float32 and atom.aval.size > 0 for atom in atoms)
+
+
+def bodies(eqn: JaxprEqn) -> list[Jaxpr]:
+    """The jaxprs that this equation holds, such as a loop's body or the branches of a condition."""
+    params = [part for param in eqn.params.values() for part in (param if isinstance(param, tuple) else [param])]
+    held = [param.jaxpr if isinstance(param, ClosedJaxpr) else param for param in params]
+    return [body for body in held if isinstance(body, Jaxpr)]
 
 
 class Step(NamedTuple):

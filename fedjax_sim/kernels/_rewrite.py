@@ -5,16 +5,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import jax
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, primitives, subjaxprs
+import jax.numpy as jnp
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
-from fedjax_sim.kernels._graph import Graph
+from fedjax_sim.kernels._graph import Graph, bodies
 from fedjax_sim.kernels._swaps import RULES, Swap
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 # A function with its own derivative is left as its author wrote it.
-_CONTAINERS = (primitives.jit_p, primitives.remat_p, primitives.scan_p, primitives.while_p, primitives.cond_p)
+_CONTAINERS = {"jit", "remat2", "scan", "while", "cond"}
 
 
 def accelerate(fn: Callable[P, T]) -> Callable[P, T]:
@@ -54,13 +55,15 @@ def _run(jaxpr: Jaxpr, consts: Sequence[Any], *args: Any) -> list[Any]:
     for eqn in jaxpr.eqns:
         if swap := swaps.get(id(eqn)):
             if eqn is swap.replaced[-1]:  # only now are all its inputs known
-                values[eqn.outvars[0]] = swap.compute(*read(swap.inputs))
+                values[eqn.outvars[0]] = swap.compute(*map(jnp.asarray, read(swap.inputs)))
             continue
         params = eqn.params
-        if eqn.primitive in _CONTAINERS:
+        if eqn.primitive.name in _CONTAINERS:
             params = {name: _rewritten(param) for name, param in params.items()}
+        bound = eqn.primitive.get_bind_params(params)
+        functions, params = bound if isinstance(bound, tuple) else ((), bound)  # older JAX hands functions over apart
         with eqn.ctx.manager:
-            result = eqn.primitive.bind(*read(eqn.invars), **eqn.primitive.get_bind_params(params))
+            result = eqn.primitive.bind(*functions, *read(eqn.invars), **params)
         values.update(zip(eqn.outvars, result if eqn.primitive.multiple_results else [result], strict=True))
     return read(jaxpr.outvars)
 
@@ -77,4 +80,4 @@ def _rewritten(param: Any) -> Any:
 
 
 def _has_layers(jaxpr: Jaxpr) -> bool:
-    return bool(_swaps(jaxpr)) or any(map(_has_layers, subjaxprs(jaxpr)))
+    return bool(_swaps(jaxpr)) or any(_has_layers(body) for eqn in jaxpr.eqns for body in bodies(eqn))

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import linen as nn
-from flax import nnx
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from jax import lax
@@ -247,12 +246,19 @@ class Linen(nn.Module):
         return nn.Dense(3)(nn.relu(nn.Dense(64)(x)))
 
 
-class Nnx(nnx.Module):
-    def __init__(self, rngs):
-        self.first, self.second = nnx.Conv(1, 16, (3, 3), rngs=rngs), nnx.Conv(16, 24, (3, 3), rngs=rngs)
+def nnx_model():
+    """Its forward function and the shapes of its state."""
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # Flax's own NNX can lag behind the newest JAX
 
-    def __call__(self, x):
-        return nnx.max_pool(nnx.relu(self.second(pool(nnx.relu(self.first(x))))), (2, 2), (2, 2))
+    class Nnx(nnx.Module):
+        def __init__(self, rngs):
+            self.first, self.second = nnx.Conv(1, 16, (3, 3), rngs=rngs), nnx.Conv(16, 24, (3, 3), rngs=rngs)
+
+        def __call__(self, x):
+            return nnx.max_pool(nnx.relu(self.second(pool(nnx.relu(self.first(x))))), (2, 2), (2, 2))
+
+    graph, shapes = nnx.split(nnx.eval_shape(lambda: Nnx(nnx.Rngs(0))))
+    return lambda state, x: nnx.merge(graph, state)(x), shapes
 
 
 def stock_model(kind):
@@ -261,8 +267,7 @@ def stock_model(kind):
     if kind == "linen":
         apply, shapes = Linen().apply, jax.eval_shape(Linen().init, jax.random.key(0), x)
     else:
-        graph, shapes = nnx.split(nnx.eval_shape(lambda: Nnx(nnx.Rngs(0))))
-        apply = lambda state, x: nnx.merge(graph, state)(x)  # noqa: E731
+        apply, shapes = nnx_model()
     rng = np.random.default_rng(1)
     return apply, jax.tree.map(lambda s: rng.normal(0, 0.2 * (s.ndim > 1), s.shape).astype(np.float32), shapes), x
 
