@@ -41,6 +41,7 @@ def ks_windows(series: Any, window: int | None = None) -> pd.DataFrame:
         `p` assumes independent rows and is too small for an autocorrelated series, so read `d` with it.
     """
     from scipy.special import kolmogorov
+    from scipy.stats import ks_2samp
 
     values = _values(series)
     if window is None:
@@ -51,15 +52,9 @@ def ks_windows(series: Any, window: int | None = None) -> pd.DataFrame:
             raise InputError(f"two windows of {window:,} rows do not fit in a series of {len(values):,}")
         windows = list(values[: len(values) // window * window].reshape(-1, window))
     sizes = np.array([len(part) for part in windows])
-    distances = np.array(list(map(_largest_gap, windows[:-1], windows[1:])))
+    distances = ks_2samp(windows[:-1], windows[1:], method="asymp", axis=1).statistic
     effective = sizes[:-1] * sizes[1:] / (sizes[:-1] + sizes[1:])
     return pd.DataFrame({"boundary": sizes.cumsum()[:-1], "d": distances, "p": kolmogorov(distances * effective**0.5)})
-
-
-def _largest_gap(first: np.ndarray, second: np.ndarray) -> float:
-    pooled = np.concatenate([first, second])
-    below = [np.searchsorted(np.sort(part), pooled, side="right") / len(part) for part in (first, second)]
-    return float(np.abs(below[0] - below[1]).max())
 
 
 def _errors(series: Any, centre: bool) -> np.ndarray:

@@ -17,7 +17,8 @@ def iid(data: Data, clients: Count, *, seed: Whole = 0) -> Clients:
     """No skew: shuffled rows, in parts whose sizes differ by at most one."""
     data = as_dataset(data)
     clients = client_count(data, clients)
-    return federate(data, generator(seed, "iid").permutation(equal_blocks(len(data.y_train), clients)), clients)
+    owner = generator(seed, "iid").permutation(equal_blocks(len(data.y_train), clients))
+    return federate(data, owner, clients, random_within_class=True)
 
 
 @checked
@@ -32,7 +33,7 @@ def shards(data: Data, clients: Count, *, per_client: Count = 2, seed: Whole = 0
         )
     owner = np.empty(len(labels), np.int64)
     owner[sorted_shuffle(labels, rng)] = (rng.permutation(total) // per_client)[equal_blocks(len(labels), total)]
-    return federate(data, owner, clients)
+    return federate(data, owner, clients, random_within_class=True)
 
 
 @checked
@@ -47,7 +48,7 @@ def percent(data: Data, clients: Count, *, fraction: Probability, seed: Whole = 
     owner = np.empty(len(rows), np.int64)
     owner[skewed[np.argsort(labels[skewed], kind="stable")]] = np.sort(turns[: len(skewed)])
     owner[mixed] = turns[len(skewed) :]
-    return federate(data, owner, clients)
+    return federate(data, owner, clients, random_within_class=True)
 
 
 @checked
@@ -67,7 +68,7 @@ def classes_per_client(data: Data, clients: Count, *, per_client: Count = 2, see
     counts = np.zeros(holds.shape, np.int64)
     for kind, total in enumerate(totals):
         counts[holds[:, kind], kind] = np.bincount(equal_blocks(total, holders[kind]))
-    return federate(data, deal(labels, counts, rng), clients)
+    return federate(data, deal(labels, counts, rng), clients, random_within_class=True)
 
 
 def _holdings(clients: int, classes: int, per_client: int, rng: np.random.Generator) -> np.ndarray:

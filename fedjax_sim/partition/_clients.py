@@ -40,6 +40,8 @@ class Clients:
         holdout: (N,) marks rows kept from training, on which their owner is scored.
         groups: the places, dates or feature bins that the rows were split by, if any.
         corruptions: (client, description) of each noise or blur, in the order applied.
+        random_within_class: each client's rows of a class are a random sample of that class, and are unchanged.
+            Clients then differ only in their sizes and their mix of classes.
     """
 
     data: Dataset
@@ -51,6 +53,7 @@ class Clients:
     holdout: np.ndarray | None = None
     groups: Groups | None = None
     corruptions: tuple[tuple[int, str], ...] = ()
+    random_within_class: bool = False
 
     def __len__(self) -> int:
         return len(self.names)

@@ -60,7 +60,8 @@ def combined(
 
     sizes = _sizes(len(cells), clients, min_size, qhd, seed)
     counts = _search(sizes, totals, min_size, {"hd": hd, "fhd": fhd}, qhd, seed)
-    result = federate(data, deal(cells, counts, generator(seed, "deal")), clients, groups=groups)
+    owner = deal(cells, counts, generator(seed, "deal"))
+    result = federate(data, owner, clients, groups=groups, random_within_class=groups is None)
     return result if sigma is None else with_graded_noise(result, sigma, EDGES, seed)
 
 

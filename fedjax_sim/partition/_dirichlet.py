@@ -112,4 +112,5 @@ def _dirichlet(
         axis=groups.measure.upper() if groups else "label HD",
     )
     counts, alpha = split(family, alpha=alpha, hd=hd, top_up=top_up, seed=seed)
-    return federate(data, deal(codes, counts, generator(seed, "deal")), clients, alpha=alpha, groups=groups)
+    owner = deal(codes, counts, generator(seed, "deal"))
+    return federate(data, owner, clients, alpha=alpha, groups=groups, random_within_class=groups is None)

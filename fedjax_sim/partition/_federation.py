@@ -1,6 +1,5 @@
 """The two ends of every partitioner: checking the request, and measuring the result."""
 
-import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,19 +26,15 @@ def client_count(data: Dataset, clients: int, min_size: int = 1) -> int:
 
 
 def client_number(client: int | str, names: Sequence[str]) -> int:
-    """The client that a user means: a number counts from 0, and text is a name."""
-    if isinstance(client, int) and 0 <= client < len(names):
-        if names[client] != str(client) and str(client) in names:
-            logging.getLogger("fedjax_sim").warning(
-                'Client %d counts from 0, and is named "%s". For the one named "%d", put it in quotes.',
-                *(client, names[client], client),
-            )
-        return client
+    """The client with this name. A number that names none counts from 0, unless other such numbers are names."""
     if str(client) in names:
         return names.index(str(client))
-    if isinstance(client, int):
+    positions = set(map(str, range(len(names))))
+    if not isinstance(client, int) or 0 < len(positions & set(names)) < len(names):
+        raise unknown("client", client, names)
+    if str(client) not in positions:
         raise InputError(f"there is no client {client}: the {len(names)} clients are numbered 0 to {len(names) - 1}")
-    raise unknown("client", client, names)
+    return client
 
 
 def federate(
@@ -49,6 +44,7 @@ def federate(
     *,
     alpha: float | None = None,
     groups: Groups | None = None,
+    random_within_class: bool = False,
 ) -> Clients:
     """Clients with their skew measured. `names` may be just the number of clients."""
     if isinstance(names, int):
@@ -65,4 +61,4 @@ def federate(
         skew[groups.measure] = hellinger_of_codes(owner, groups.codes, sizes) if len(names) > 1 else None
     if alpha is not None:
         skew["alpha"] = alpha
-    return Clients(data, owner, names, skew, groups=groups)
+    return Clients(data, owner, names, skew, groups=groups, random_within_class=random_within_class)

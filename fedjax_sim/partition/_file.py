@@ -52,6 +52,8 @@ def save_partition(clients: Clients, path: Path) -> None:
     """Write the `.npz` that `file` reads back. It holds who owns each row, and no inputs."""
     optional = {"validation": clients.validation, "holdout": clients.holdout, "test_client": clients.test_owner}
     arrays: dict[str, Any] = {key: array for key, array in optional.items() if array is not None}
+    if clients.random_within_class:
+        arrays["random_within_class"] = np.array(True)
     with replacing(Path(path)) as scratch, scratch.open("wb") as stream:
         np.savez_compressed(stream, client=clients.owner.astype(np.int32), names=np.array(clients.names), **arrays)
 
@@ -113,7 +115,7 @@ def _from_arrays(data: Dataset, arrays: dict[str, np.ndarray]) -> Clients:
     # Bare labels come without test rows, so there is nothing for test owners to refer to.
     if "test_client" in arrays and len(data.y_test):
         changes["test_owner"] = _numbers(arrays, "test_client", len(data.y_test), -1, len(clients))
-    clients = dataclasses.replace(clients, **changes)
+    clients = dataclasses.replace(clients, **changes, random_within_class="random_within_class" in arrays)
     if not clients.sizes.all():
         raise InputError(f"all the rows of client {clients.names[clients.sizes.argmin()]} are held out")
     return clients

@@ -60,7 +60,7 @@ def noise(clients: Clients, *, client: Named, variance: Sigma, clip: bool | None
     """Add Gaussian noise to one client's inputs, or to those of a list of clients.
 
     Args:
-        client: a number from 0, or a name.
+        client: its name or, where the names are not numbers, its number from 0.
         variance: on pixels in [0, 1] for images; otherwise on the inputs as a model sees them.
         clip: keep pixels in [0, 1]. By default, whenever the images lie in that range.
     """
@@ -86,7 +86,7 @@ def blur(clients: Clients, *, client: Named, size: Count = 5, sigma: Positive = 
     """Blur one client's images, or those of a list of clients, with a Gaussian kernel and a mirrored border.
 
     Args:
-        client: a number from 0, or a name.
+        client: its name or, where the names are not numbers, its number from 0.
         size: the kernel's width in pixels, an odd number.
         sigma: its standard deviation, in pixels.
     """
@@ -138,4 +138,6 @@ def _measured(clients: Clients, x: np.ndarray, clean: np.ndarray, margin: np.nda
     # A split by feature bins has its own `fhd`, which noise must not hide.
     name = "noise_fhd" if clients.groups and clients.groups.measure == "fhd" else "fhd"
     skew = {**clients.skew, name: float(np.mean(distances)) if distances else None}
-    return dataclasses.replace(clients, data=dataclasses.replace(clients.data, x_train=x), skew=skew)
+    unchanged = clients.random_within_class and x is clients.data.x_train
+    data = dataclasses.replace(clients.data, x_train=x)
+    return dataclasses.replace(clients, data=data, skew=skew, random_within_class=unchanged)

@@ -44,7 +44,7 @@ def proportions(
     rows = rounded(weights[:, None] / weights.sum() * len(labels))[:, 0]
     stated = _stated_shares(data, clients, mix or {}) * rows[:, None]
     amounts = _filled(data, stated, rows, np.bincount(labels, minlength=data.classes))
-    return federate(data, deal(labels, rounded(amounts), generator(seed, "deal")), clients)
+    return federate(data, deal(labels, rounded(amounts), generator(seed, "deal")), clients, random_within_class=True)
 
 
 def _stated_shares(data: Dataset, clients: int, mix: Mapping[int | str, Mapping[int | str, float]]) -> np.ndarray:

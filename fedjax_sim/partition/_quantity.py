@@ -46,7 +46,7 @@ def quantity_dirichlet(
     family = Family(draw, quantity_hellinger, (clients, 1), least, "QHD", QHD_TOLERANCE)
     counts, alpha = split(family, alpha=alpha, hd=hd, top_up=top_up, seed=seed)
     owner = generator(seed, "deal").permutation(np.repeat(np.arange(clients), counts[:, 0]))
-    return federate(data, owner, clients, alpha=alpha)
+    return federate(data, owner, clients, alpha=alpha, random_within_class=True)
 
 
 def _sizes(rows: int, clients: int, floor: int, least: int, alpha: float, rng: np.random.Generator) -> np.ndarray:

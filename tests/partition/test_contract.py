@@ -56,6 +56,13 @@ def test_depends_on_the_seed_alone_and_reports_what_it_made(name, sites):
 
 
 @pytest.mark.parametrize("name", RANDOM)
+def test_only_a_split_by_labels_is_random_within_a_class(name, sites):
+    clients = PARTITIONERS[name](sites, clients=6, **RANDOM[name])
+    assert fs.partition.hold_out(clients, test=0.1).random_within_class == (name in ON_LABELS)
+    assert not fs.partition.noise(clients, client=0, variance=1).random_within_class
+
+
+@pytest.mark.parametrize("name", RANDOM)
 def test_regression_is_split_or_refused_by_name(name, sites):
     data = dataclasses.replace(sites, y_train=sites.x_train[:, 0], task="regression", class_names=())
     if name in NEED_CLASSES:

@@ -63,11 +63,12 @@ def test_noise_does_not_hide_the_distance_over_feature_bins(sites):
     assert skew["fhd"] == clean.skew["fhd"] and skew["noise_fhd"] > 0
 
 
-def test_a_number_that_is_also_another_clients_name_is_pointed_out(images, caplog):
+def test_a_number_that_is_a_clients_name_means_that_client(images):
     clients = dataclasses.replace(iid(images, 3), names=("1", "2", "77"))
-    assert [noise(clients, client=one, variance=1).corruptions[0][0] for one in ("1", 77)] == [0, 2]
-    assert not caplog.text
-    assert noise(clients, client=1, variance=1).corruptions[0][0] == 1 and "in quotes" in caplog.text
+    assert [noise(clients, client=one, variance=1).corruptions[0][0] for one in (1, "1", 2, 77)] == [0, 0, 1, 2]
+    with pytest.raises(InputError, match="unknown client 0; choose from: 1, 2, 77"):
+        noise(clients, client=0, variance=1)
+    assert noise(dataclasses.replace(clients, names=("a", "b", "c")), client=1, variance=1).corruptions[0][0] == 1
 
 
 def test_bad_requests(images, sites):
