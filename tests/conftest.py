@@ -1,6 +1,11 @@
+import hashlib
+import http.server
 import json
 import os
+import ssl
+import subprocess
 import textwrap
+import threading
 import time
 import zipfile
 from pathlib import Path
@@ -120,3 +125,76 @@ def telemetry(tmp_path):
             for name, text in files.items():
                 archive.writestr(name, text)
     return tmp_path
+
+
+class _FileHandler(http.server.BaseHTTPRequestHandler):
+    """Answers every path with `server.content`, after the next of `server.faults` for this method, if one is left."""
+
+    def do_GET(self):
+        if self.path.startswith("/api/"):  # the Hugging Face client's side questions
+            return self.send_error(404)
+        server, content = self.server, self.server.content
+        server.asked.append((self.command, self.headers))
+        fault = server.faults[self.command].pop(0) if server.faults[self.command] else {}
+        fault.get("first", lambda: None)()
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.ranges else 0
+        status = fault.get("status") or (416 if start >= len(content) else 206 if start else 200)
+        body = content[start:] if status < 300 else b""
+        headers = {"Content-Length": len(body), "ETag": f'"{hashlib.sha256(content).hexdigest()}"'}
+        headers["X-Repo-Commit"] = "0" * 40  # the Hugging Face client asks for it
+        if status == 206:
+            headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
+        self.send_response(status)
+        for name, value in (headers | fault.get("headers", {})).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            body = body[: fault.get("cut_after")]
+            server.sent += len(body)
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def serve(tmp_path, monkeypatch):
+    """`serve(content, *faults)` starts a server of one file on loopback, and empties the cache.
+
+    Each fault spoils one GET: `{"status": 503}`, `{"cut_after": 100}`, `{"headers": {...}}` or `{"first": function}`.
+    With `tls`, the server signs its own certificate, which is in `server.certificate`.
+    """
+    monkeypatch.setenv("FEDJAX_SIM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "*")
+    started = []
+
+    def start(content, *faults, head_faults=(), ranges=True, tls=False):
+        server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), _FileHandler)
+        server.content, server.ranges, server.asked, server.sent = content, ranges, [], 0
+        server.faults = {"GET": list(faults), "HEAD": list(head_faults)}
+        server.url = f"http{'s' * tls}://127.0.0.1:{server.server_port}"
+        if tls:
+            server.certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+            make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+            subprocess.run([*make.split(), "-out", server.certificate, "-keyout", key], check=True, capture_output=True)
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(server.certificate, key)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        started.append(server)
+        return server
+
+    yield start
+    for server in started:
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The seconds that downloads would have waited between their tries."""
+    asked = []
+    monkeypatch.setattr("fedjax_sim.data._http.sleep", asked.append)
+    return asked

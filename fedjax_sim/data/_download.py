@@ -1,7 +1,10 @@
 """Fetching a built-in dataset's files into the cache."""
 
+import contextlib
+import hashlib
+import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,64 +23,93 @@ class Download(NamedTuple):
     def name(self) -> str:
         return self.saved_as or self.url.rpartition("/")[2]
 
+    def is_at(self, path: Path) -> bool:
+        """Whether `path` exists and passes the checksum, if there is one."""
+        if self.sha256 is None or not path.exists():
+            return path.exists()
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == self.sha256
+
 
 def fetch(dataset: str, downloads: Sequence[Download]) -> Path:
     """The cache folder that holds `downloads`. Only a file that is absent or fails its checksum is fetched."""
-    import pooch
-
     folder = cache_folder("data") / dataset
     for download in downloads:
-        progress = _Progress(download.name)
+        path = folder / download.name
         try:
-            downloader = pooch.HTTPDownloader(progressbar=progress, chunk_size=2**18, timeout=20)
-            pooch.retrieve(download.url, download.sha256, download.name, folder, downloader=downloader)
-        except (OSError, ValueError) as error:
+            if not download.is_at(path):  # a whole cache needs no lock, and so may be read-only
+                with sole_writer(folder):
+                    if not download.is_at(path):  # another process may have fetched it meanwhile
+                        _fetch_file(download, path)
+        except OSError as error:
             files = "".join(f"\n  {each.name}  from {each.url}" for each in downloads)
-            stale = "the cached copy does not have the published checksum, and " * (folder / download.name).exists()
+            stale = "the cached copy does not have the published checksum, and " * path.exists()
             raise InputError(
-                f"could not download {download.name}: {stale}{_cause(error)}. Put these files in {folder}, "
+                f"could not download {download.name}: {stale}{error}. Put these files in {folder}, "
                 f"or in any folder that you then name as data.root:{files}"
             ) from error
-        finally:
-            progress.close()
     return folder
 
 
-def _cause(error: Exception) -> str:
-    import requests
+@contextlib.contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Make `folder`, and wait until no other process fills it. A process that dies gives up its turn."""
+    import filelock
 
-    if isinstance(error, requests.HTTPError) and error.response is not None:
-        return f"the server answered {error.response.status_code}"
-    if isinstance(error, requests.RequestException):
-        return "there is no connection, or it broke"
-    return str(error) if isinstance(error, OSError) else "what arrived does not have the published checksum"
+    folder.mkdir(parents=True, exist_ok=True)
+    # Whoever may write in the folder may take its lock, as in a cache that a group shares.
+    lock = filelock.FileLock(folder.with_name(f".{folder.name}.lock"), mode=folder.stat().st_mode & 0o666)
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        logging.getLogger("fedjax_sim").info("waiting for another process that is downloading %s", folder.name)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
-class _Progress:
-    """A Rich bar on stderr, behind the four members that Pooch expects of one."""
+def _fetch_file(download: Download, path: Path) -> None:
+    """The file gets its name only when it is whole. Until then it is a hidden part, which a later run continues."""
+    from fedjax_sim.data import _http
 
-    def __init__(self, name: str) -> None:
-        from rich import progress
-        from rich.console import Console
+    part = path.with_name(f".{path.name}.part")
+    if download.sha256 is None:
+        part.unlink(missing_ok=True)  # nothing could show whether what an earlier run left is sound
+    inherited = part.exists()
+    with _progress_bar(download.name) as progress:
+        _http.download(download.url, part, progress)
+    if download.is_at(part):
+        part.replace(path)
+        return
+    part.unlink()
+    if not inherited:
+        raise _http.DownloadError("what arrived does not have the published checksum")
+    _fetch_file(download, path)  # the fault may have been in the earlier run's part
 
-        self.total = 0
-        self._bar = progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            progress.DownloadColumn(),
-            progress.TimeRemainingColumn(),
-            console=Console(file=sys.stderr),
-        )
-        self._task = self._bar.add_task(name, total=None)
 
-    def update(self, size: int) -> None:
-        self._bar.start()
-        done = self._bar.tasks[0].completed + size  # Pooch counts the last chunk as a whole one
-        self._bar.update(self._task, total=self.total or None, completed=min(done, self.total or done))
+@contextlib.contextmanager
+def _progress_bar(name: str) -> Iterator[Callable[[int, int | None], None]]:
+    """A bar on stderr, which appears with the first bytes."""
+    from rich import progress
+    from rich.console import Console
 
-    def reset(self) -> None:
-        """Pooch resets a finished bar only to fill it again."""
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(file=sys.stderr),
+    )
+    task = bar.add_task(name, total=None)
 
-    def close(self) -> None:
-        if self._bar.live.is_started:
-            self._bar.stop()
+    def show(done: int, total: int | None) -> None:
+        bar.start()
+        bar.update(task, completed=done, total=total)
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()

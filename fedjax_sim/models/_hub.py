@@ -1,0 +1,31 @@
+"""Getting a backbone's weights from the Hugging Face hub, through the hub's own client and cache."""
+
+from pathlib import Path
+
+import fedjax_sim
+from fedjax_sim._errors import InputError, import_extra
+
+_FILE = "model.safetensors"
+
+
+def published_weights(backbone: str) -> Path:
+    """The cached file, downloaded first if it is absent. The client resumes, and lets one process fetch at a time."""
+    hub = import_extra("huggingface_hub", "transfer")
+    if isinstance(cached := hub.try_to_load_from_cache(backbone, _FILE), str):
+        return Path(cached)
+    from fedjax_sim.data import _http
+
+    url = hub.hf_hub_url(backbone, _FILE)
+    sender = {"library_name": "fedjax-sim", "library_version": fedjax_sim.__version__}
+
+    def attempt() -> Path:
+        # Asked first because it fails at once, where a newer client's download would repeat even a hopeless request.
+        hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT, **sender)
+        return Path(hub.hf_hub_download(backbone, _FILE, **sender))
+
+    try:
+        return _http.retrying(attempt)
+    except _http.DownloadError as error:
+        raise InputError(
+            f"could not download {backbone}: {error}. Fetch {url} and set model.weights to its path"
+        ) from error
