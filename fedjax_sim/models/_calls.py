@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import get_opaque_trace_state
+from flax.core.tracers import current_trace
 
 from fedjax_sim._errors import InputError
 
@@ -35,6 +35,14 @@ def mode_flags(names: Iterable[str], train: bool) -> dict[str, bool]:
 
 def keywords(function: Callable[..., Any]) -> list[str]:
     return list(inspect.signature(function).parameters)
+
+
+def unset_flags(method: Callable[..., Any], args: Any, kwargs: Mapping[str, Any], train: bool) -> dict[str, bool]:
+    """The mode, for each such argument of `method` that this call leaves out or gives as None by name."""
+    parameters = list(inspect.signature(method).parameters.values())
+    by_position = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][: len(args)]
+    taken = {p.name for p in by_position} | {p.name for p in parameters if p.kind == p.POSITIONAL_ONLY}
+    return mode_flags((p.name for p in parameters if p.name not in taken and kwargs.get(p.name) is None), train)
 
 
 def retracing(needed: bool) -> contextlib.AbstractContextManager[Any]:
@@ -66,14 +74,14 @@ class Calls:
         self._rows, self._row_axes = rows, row_axes
         # The statistics of no rows are NaN, which would reach the gradient even of a step that is thrown away.
         self._mask = None if mask is None else mask | ~mask.any()
-        self._trace = get_opaque_trace_state()
+        self._trace = current_trace()
 
     def run(
         self, path: LayerPath, kind: Kind, layer: Callable[..., Any], args: Any, kwargs: dict[str, Any], *, stock: bool
     ) -> Any:
         """Call `layer(*args, **kwargs)`. Only a `stock` method, Flax's own, is known to take a mask."""
         self.kinds.setdefault(path, kind)
-        nested = get_opaque_trace_state() != self._trace
+        nested = current_trace() != self._trace
         self.nested |= nested
         x: Any = args[0] if args else kwargs.get("inputs", kwargs.get("x"))
         if kind == "other" or not getattr(x, "shape", ()):

@@ -1,11 +1,13 @@
 """Networks of dense layers. Each flattens its rows and returns outputs (B, classes)."""
 
 import functools
+from typing import Annotated
 
 import flax.linen as nn
 import jax
+from pydantic import Field
 
-from fedjax_sim._options import BelowOne, Count, Whole
+from fedjax_sim._options import BelowOne, Count
 from fedjax_sim.models._blocks import BuiltIn, Head, dense, flatten, output
 
 _gelu = functools.partial(nn.gelu, approximate=False)
@@ -57,7 +59,7 @@ class WideDeep(BuiltIn):
 
     classes: Count = 1
     width: Count = 512
-    blocks: Whole = 2
+    blocks: Annotated[int, Field(ge=0, le=256)] = 2
     dropout: BelowOne = 0.1
     gate: bool = False
     head: Head = False

@@ -1,5 +1,6 @@
 """When two modules count as the same, and so can share compiled code."""
 
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,13 +29,12 @@ class _Held:
 def identity_of(model: Any) -> Any:
     if isinstance(model, nn.Module):
         return model
-    from flax import nnx  # slow to import, and Linen users never need it
-
-    if isinstance(model, nnx.Module):
+    nnx = sys.modules.get("flax.nnx")  # slow to import, and whoever has an NNX model has done so
+    if nnx and isinstance(model, nnx.Module):
         graph, state = nnx.split(model)
         leaves, structure = jax.tree.flatten(state)
         # JAX arrays never change; any other leaf is left as it is, and a NumPy one makes this unhashable.
         return graph, structure, tuple(_Held(x, id(x)) if isinstance(x, jax.Array) else x for x in leaves)
-    if isinstance(model, type) and issubclass(model, nn.Module | nnx.Module):
+    if isinstance(model, type) and issubclass(model, (nn.Module, nnx.Module) if nnx else nn.Module):
         raise InputError(f"the model is the class {model.__name__}; pass an instance, as in {model.__name__}(...)")
     raise InputError(f"the model must be a Flax Linen or NNX module, but it is a {type(model).__name__}")

@@ -9,7 +9,7 @@ import jax
 from flax.core import unfreeze
 
 from fedjax_sim.models._blocks import draw_variables
-from fedjax_sim.models._calls import Calls, Kind, Variables, keywords, mode_flags
+from fedjax_sim.models._calls import Calls, Kind, Variables, keywords, mode_flags, unset_flags
 from fedjax_sim.models._catalogue import MODELS
 
 _KINDS: tuple[tuple[Kind, tuple[type, ...]], ...] = (
@@ -55,7 +55,7 @@ class LinenModel:
         """The module and the arguments of its call: Linen takes the mode in either place, but not in both."""
         module: Any = self._module
         flags = mode_flags(keywords(module.__call__), train)
-        fields = mode_flags((field.name for field in dataclasses.fields(module)), train)
+        fields = _mode_fields(module, train)
         if fields:
             module = module.clone(**{name: None if name in flags else value for name, value in fields.items()})
         return module, flags
@@ -72,15 +72,43 @@ def _is_record(name: str, collection: Any) -> bool:
     return name == "perturbations" or all(isinstance(leaf, tuple) for leaf in leaves)
 
 
+def _mode_fields(module: nn.Module, train: bool) -> dict[str, bool]:
+    return mode_flags((field.name for field in dataclasses.fields(module)), train)
+
+
+def _parent_knows_mode(module: Any) -> bool:
+    """Whether a module above this one takes the mode, and so may have chosen this one's fields on purpose."""
+    parent = module.parent
+    if not isinstance(parent, nn.Module):
+        return False
+    names = keywords(parent.__call__) if callable(parent) else []
+    return bool(mode_flags(names, True) or _mode_fields(parent, True)) or _parent_knows_mode(parent)
+
+
+def _pass_mode(context: Any, args: Any, kwargs: dict[str, Any], train: bool) -> dict[str, Any]:
+    """Give an inner module the mode that its caller does not, as under `nn.Sequential`. Returns its keywords."""
+    module = context.module  # Flax's own copy for this pass, never the user's
+    fields = _mode_fields(module, train)
+    own = not type(module).__module__.startswith("flax.")
+    if fields and own and not _parent_knows_mode(module):
+        for name, value in fields.items():
+            if getattr(module, name) is not None or name not in keywords(module.__call__):
+                object.__setattr__(module, name, value)
+    flags = unset_flags(context.orig_method, args, kwargs, train)
+    # Linen takes the mode as a field or as an argument, but not as both.
+    return kwargs | {
+        name: value for name, value in flags.items() if name not in fields or getattr(module, name) is None
+    }
+
+
 def _interceptor(calls: Calls, train: bool) -> Callable[..., Any]:
     def intercept(method: Callable[..., Any], args: Any, kwargs: dict[str, Any], context: Any) -> Any:
         module = context.module
-        if context.method_name != "__call__" or module.scope is None:
+        if module.scope is None:
             return method(*args, **kwargs)
-        for layer_type, flag in ((nn.Dropout, "deterministic"), (nn.BatchNorm, "use_running_average")):
-            unset = isinstance(module, layer_type) and getattr(module, flag) is None
-            if unset and len(args) < 2 and kwargs.get(flag) is None:
-                kwargs = {**kwargs, flag: not train}
+        kwargs = _pass_mode(context, args, kwargs, train)
+        if context.method_name != "__call__":
+            return method(*args, **kwargs)
         # A subclass with its own __call__ may take other arguments; it is seen when it calls its base.
         stock = context.orig_method.func.__module__.startswith("flax.")
         kind: Kind = next((kind for kind, types in _KINDS if isinstance(module, types)), "other")

@@ -11,14 +11,16 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.extend.core import Jaxpr
 
 from fedjax_sim import kernels
 from fedjax_sim._errors import InputError
+from fedjax_sim.kernels._graph import bodies
 from fedjax_sim.models._calls import Calls, Kind, LayerPath, Variables, retracing
 from fedjax_sim.models._catalogue import MODELS
 from fedjax_sim.models._identity import Source, identity_of
 from fedjax_sim.models._linen import LinenModel
+from fedjax_sim.models._probabilities import ends_in_probabilities
 
 _PRIME = 10_007  # a batch size that no other axis has, to see where a model puts its rows
 
@@ -79,6 +81,7 @@ class Network:
         feature_width: the width of `Output.features`, or None if there are none.
         convolutional: whether a forward pass holds a convolution.
         activations: roughly the floats that a backward pass keeps per row.
+        probabilities: whether its outputs come out of a softmax or a sigmoid, in training or in inference.
     """
 
     layers: tuple[Layer, ...]
@@ -87,6 +90,7 @@ class Network:
     feature_width: int | None
     convolutional: bool
     activations: int
+    probabilities: bool
     _forward: _Forward = field(repr=False)
 
     def init(self, key: jax.Array) -> Variables:
@@ -133,7 +137,8 @@ def adapt(model: Any, example: jax.ShapeDtypeStruct) -> Network:
 def _adapt(source: Source, example: jax.ShapeDtypeStruct) -> Network:
     name = type(source.module).__name__
     try:
-        return _inspect(source.module, example)
+        with jax.core.eval_context():  # the network outlives any trace that the caller is in
+            return _inspect(source.module, example)
     except InputError:
         raise
     except Exception as error:  # a user's module can fail in any way, and each means the same here
@@ -162,7 +167,7 @@ def _inspect(module: Any, example: jax.ShapeDtypeStruct) -> Network:
 
     foreign = type(module) not in MODELS.values()
     forward = _Forward(model, {}, retrace=foreign)
-    _, _, inference = forward.trace(shapes, example, train=False)
+    inferring, _, inference = forward.trace(shapes, example, train=False)
     if foreign:
         _, _, probe = forward.trace(shapes, example.update(shape=(_PRIME, *example.shape[1:])), train=False)
         row_axes = {
@@ -190,6 +195,7 @@ def _inspect(module: Any, example: jax.ShapeDtypeStruct) -> Network:
         convolutional=any(operation == "conv_general_dilated" for operation, _ in products),
         # Each product is kept about twice: before and after its normalisation or activation.
         activations=(math.prod(example.shape) + 2 * sum(size for _, size in products)) // example.shape[0],
+        probabilities=foreign and any(map(ends_in_probabilities, (program, inferring))),
         _forward=forward._replace(retrace=training.nested or inference.nested),
     )
 
@@ -205,5 +211,5 @@ def _products(program: Any, repeats: int = 1) -> Iterator[tuple[str, int]]:
     for equation in program.eqns:
         if equation.primitive.name in ("dot_general", "conv_general_dilated", "reduce_window_max", "gather"):
             yield equation.primitive.name, repeats * equation.outvars[0].aval.size
-        for inner in jaxprs_in_params(equation.params):
+        for inner in bodies(equation):
             yield from _products(inner, repeats * equation.params.get("length", 1))

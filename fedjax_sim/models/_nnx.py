@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from fedjax_sim.models._calls import Calls, Kind, LayerPath, Variables, keywords, mode_flags
+from fedjax_sim.models._calls import Calls, Kind, LayerPath, Variables, keywords, mode_flags, unset_flags
 
 _KINDS: tuple[tuple[Kind, type], ...] = (
     ("dense", nnx.Linear),
@@ -20,7 +20,7 @@ _KINDS: tuple[tuple[Kind, type], ...] = (
     ("batch_norm", nnx.BatchNorm),
 )
 
-_calls: contextvars.ContextVar[Calls] = contextvars.ContextVar("calls")
+_pass: contextvars.ContextVar[tuple[Calls, bool]] = contextvars.ContextVar("pass")  # with whether it trains
 
 
 class NNXModel:
@@ -33,7 +33,7 @@ class NNXModel:
         self._leaves = dict(nnx.to_flat_state(state))
         self._homes = {path: home for path, leaf in self._leaves.items() if (home := _home(path, leaf))}
         layer: Any
-        for path, layer in list(nnx.iter_modules(copy)):
+        for path, layer in _layers(copy):
             if callable(layer):
                 layer.fedjax_sim_path = _names(path)
                 object.__setattr__(layer, "__class__", _followed(layer.__class__))
@@ -42,7 +42,7 @@ class NNXModel:
             _switch(copy, train)
             self._graphs[train] = nnx.graphdef(copy)
         # On the host, so that the copies handed out can be donated or deleted.
-        self._held = unflatten_dict({home: np.array(self._leaves[p].get_value()) for p, home in self._homes.items()})
+        self._held = unflatten_dict({home: np.array(_value(self._leaves[p])) for p, home in self._homes.items()})
         self.shapes = jax.eval_shape(lambda held: held, self._held)
 
     def init(self, key: jax.Array) -> Variables:
@@ -56,13 +56,13 @@ class NNXModel:
         arguments: dict[str, Any] = mode_flags(self._keywords, train)
         if "rngs" in self._keywords:
             arguments["rngs"] = nnx.Rngs(jax.random.fold_in(key, len(self._leaves)))
-        token = _calls.set(calls)
+        token = _pass.set((calls, train))
         try:
             outputs = module(x, **arguments)
         finally:
-            _calls.reset(token)
+            _pass.reset(token)
         after = dict(nnx.to_flat_state(nnx.state(module)))
-        state = {home: after[path].get_value() for path, home in self._homes.items() if home[0] != "params"}
+        state = {home: _value(after[path]) for path, home in self._homes.items() if home[0] != "params"}
         return outputs, unflatten_dict(state)
 
     def holding(self, variables: Variables) -> nnx.Module:
@@ -87,13 +87,23 @@ class NNXModel:
 
 
 def _switch(module: nnx.Module, train: bool) -> None:
-    for _, layer in nnx.iter_modules(module):
+    for _, layer in _layers(module):
         settings = [name for name, value in vars(layer).items() if isinstance(value, bool)]
         for name, value in mode_flags(settings, train).items():
             setattr(layer, name, value)
     # The module's own way, which also reaches flags left at None. An attribute may hide the method of its name.
     switch = getattr(type(module), "train" if train else "eval")
     switch(module)
+
+
+def _layers(module: nnx.Module) -> list[tuple[tuple[Any, ...], nnx.Module]]:
+    return [(path, node) for path, node in nnx.iter_graph(module) if isinstance(node, nnx.Module)]
+
+
+def _value(variable: Any) -> Any:
+    """What a variable holds, read as a pytree's child, because Flax's own accessor differs between versions."""
+    (value,) = jax.tree.leaves(variable, is_leaf=lambda node: node is not variable)
+    return value
 
 
 def _names(path: tuple[Any, ...]) -> LayerPath:
@@ -104,7 +114,7 @@ def _home(path: tuple[Any, ...], leaf: Any) -> LayerPath | None:
     """Where a leaf goes in the variables. Random state, records of a batch and bare constants go nowhere."""
     if not isinstance(leaf, nnx.Variable) or isinstance(leaf, nnx.RngState | nnx.Intermediate | nnx.Perturbation):
         return None
-    if leaf.get_value() is None:
+    if _value(leaf) is None:
         return None
     collection = (
         "params" if isinstance(leaf, nnx.Param) else "batch_stats" if isinstance(leaf, nnx.BatchStat) else "state"
@@ -127,7 +137,10 @@ def _followed(layer_type: type) -> type:
 def _reporting(bases: tuple[type, ...], kind: Kind, stock: bool) -> type:
     def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
         layer = super(subclass, self).__call__
-        return _calls.get().run(self.fedjax_sim_path, kind, layer, args, kwargs, stock=stock)
+        calls, train = _pass.get()
+        if not layer.__module__.startswith("flax."):  # Flax's own layers go by their attributes
+            kwargs |= unset_flags(layer, args, kwargs, train)
+        return calls.run(self.fedjax_sim_path, kind, layer, args, kwargs, stock=stock)
 
     subclass: Any = type(bases[0].__name__, bases, {"__call__": __call__})
     return subclass

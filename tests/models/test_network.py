@@ -264,7 +264,7 @@ class Stack(nnx.Module):
 
     def __init__(self):
         rngs = nnx.Rngs(0)
-        self.layers = nnx.List([nnx.Linear(3, WIDTH, rngs=rngs), nnx.Linear(WIDTH, 2, use_bias=False, rngs=rngs)])
+        self.layers = nnx.data([nnx.Linear(3, WIDTH, rngs=rngs), nnx.Linear(WIDTH, 2, use_bias=False, rngs=rngs)])
         self.last, self.unused = self.layers[1], nnx.Linear(3, WIDTH, rngs=rngs)
         self.offset, self.steps = jnp.ones(2), nnx.Variable(jnp.zeros((), jnp.int32))
 
@@ -307,7 +307,7 @@ def test_nnx_layers_stacked_under_scan_get_their_own_dropout_and_the_mask():
 
     class Scanned(nnx.Module):
         def __init__(self):
-            self.blocks = nnx.vmap(Block)(nnx.Rngs(0).split(2))
+            self.blocks = nnx.vmap(lambda key: Block(nnx.Rngs(key)))(jax.random.split(jax.random.key(0)))
 
         def __call__(self, x):
             each = nnx.scan(lambda x, block: (x, block.dropout(block.norm(x))))(x, self.blocks)[1]
