@@ -16,6 +16,7 @@ from pydantic import Field
 from fedjax_sim._calling import unbound
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Count, Whole, checked
+from fedjax_sim.algorithms import _weiszfeld
 from fedjax_sim.algorithms._local_rule import Tree
 
 
@@ -60,9 +61,15 @@ def median(updates: Tree, weights: jax.Array) -> Tree:
 
 @checked
 def trimmed_mean(updates: Tree, weights: jax.Array, *, trim: Annotated[float, Field(ge=0, lt=0.5)] = 0.1) -> Tree:
-    """The mean of each coordinate, without the share `trim` at either end (Yin et al. 2018)."""
+    """The mean of each coordinate, without the share `trim`, at least one value, at either end (Yin et al. 2018)."""
     rows, _, unflatten = _present(updates, weights)
-    return unflatten(_mean_of_middle(rows, min(int(trim * len(rows) + 1e-9), (len(rows) - 1) // 2)))
+    m = len(rows)
+    if trim and m < 3:
+        raise InputError(
+            f"trimmed_mean drops a value at either end, so it needs at least 3 clients a round, and has {m}; "
+            "select more clients, or set trim to 0"
+        )
+    return unflatten(_mean_of_middle(rows, min(count_of(trim, m), (m - 1) // 2)))
 
 
 @checked
@@ -84,23 +91,31 @@ def multi_krum(updates: Tree, weights: jax.Array, *, f: Whole, keep: Count | Non
         raise InputError(f"multi_krum cannot keep {keep} of {m} updates")
     squared = np.sort(squareform(pdist(rows, "sqeuclidean")), axis=1)  # column 0 is the distance to itself
     best = np.argsort(squared[:, 1 : m - f - 1].sum(axis=1), kind="stable")[: keep or m - f]
-    return unflatten(_average(rows[best], shares[best]))
+    return unflatten(_weiszfeld.average(rows[best], shares[best]))
 
 
 @checked
-def geometric_median(updates: Tree, weights: jax.Array, *, iterations: Count = 20) -> Tree:
-    """The point with the least summed distance to the updates, by Weiszfeld's steps (Pillutla et al. 2022)."""
-    from scipy.spatial.distance import cdist
+def geometric_median(
+    updates: Tree, weights: jax.Array, *, iterations: Annotated[int, Field(ge=1, le=10_000)] | None = None
+) -> Tree:
+    """The point with the least summed distance to the updates (Pillutla et al. 2022).
 
+    With `iterations` it is the paper's approximation: that many of Weiszfeld's steps from the mean.
+    """
     rows, shares, unflatten = _present(updates, weights)
     finite = np.isfinite(rows).all(axis=1)
     if not finite.any():
         return unflatten(rows[0])
-    rows, shares = rows[finite].astype(np.float64), shares[finite]
-    z = _average(rows, shares)
-    for _ in range(iterations):
-        z = _average(rows, shares / np.maximum(cdist(rows, z[None])[:, 0], 1e-6))
-    return unflatten(z)
+    rows, shares = rows[finite], shares[finite]
+    if iterations:
+        return unflatten(_weiszfeld.from_the_mean(rows.astype(np.float64), shares, iterations))
+    start = _mean_of_middle(rows, (len(rows) - 1) // 2)  # which no minority can drag away
+    return unflatten(_weiszfeld.converged(rows.astype(np.float64), shares, start))
+
+
+def count_of(share: float, total: int) -> int:
+    """⌊share · total⌋, but at least one unless the share is 0."""
+    return max(int(share * total + 1e-9), 1) if share else 0
 
 
 def weighting_of(aggregator: Aggregator, asked: Literal["size", "uniform"] | None) -> Literal["size", "uniform"] | None:
@@ -114,10 +129,6 @@ def _present(updates: Tree, weights: jax.Array) -> tuple[np.ndarray, np.ndarray,
     rows, unflatten = flatten(updates)
     shares = np.asarray(weights, np.float64)
     return (rows, shares, unflatten) if shares.all() else (rows[shares > 0], shares[shares > 0], unflatten)
-
-
-def _average(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return np.einsum("m,mp->p", weights / weights.sum(), rows)  # not BLAS, whose bits can depend on its threads
 
 
 def _mean_of_middle(rows: np.ndarray, drop: int) -> np.ndarray:

@@ -65,7 +65,7 @@ def _draw_by_size(rng: Generator, sizes: np.ndarray, count: int) -> np.ndarray:
 
 def _highest_losses(rng: Generator, sizes: np.ndarray, loss_of: Probe, fraction: float, d: int | None) -> np.ndarray:
     m = _cohort_size(fraction, sizes)
-    d = d or max(m, _cohort_size(0.6, sizes))
+    d = d or min(max(m + 1, _cohort_size(0.6, sizes)), len(sizes))  # with only m candidates, no loss would count
     if not m <= d <= len(sizes):
         raise InputError(
             f"d is {d}, but must lie between the cohort's size ({m}) and the clients' number ({len(sizes)})"

@@ -3,6 +3,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import scipy.optimize
 import scipy.stats
@@ -37,9 +38,20 @@ def aggregate(rule, rows, weights=None):
 @given(cohorts, st.sampled_from([0, 0.1, 0.25, 0.4]))
 def test_median_and_trimmed_mean_match_scipy(rows, trim):
     np.testing.assert_allclose(aggregate(a.median, rows), np.median(rows, axis=0), atol=1e-6)
-    np.testing.assert_allclose(
-        aggregate(partial(a.trimmed_mean, trim=trim), rows), scipy.stats.trim_mean(rows, trim), atol=1e-6
+    expected = scipy.stats.trim_mean(rows, trim and max(trim, 1.01 / len(rows)))  # at least one from either end
+    np.testing.assert_allclose(aggregate(partial(a.trimmed_mean, trim=trim), rows), expected, atol=1e-6)
+
+
+def test_the_default_trimmed_mean_withstands_one_attacker_in_five_and_refuses_a_pair(federation):
+    clients = fs.partition.iid(federation.data, 5)
+    settings = {"rounds": 5, "epochs": 5, "optimizer": optax.sgd(0.5), "attack": a.sign_flip(scale=20)}
+    averaged, trimmed = (
+        fs.simulate(clients, fs.models.Linear(3), a.fedavg(aggregator=rule), **settings).history["accuracy"].iloc[-1]
+        for rule in (a.mean, a.trimmed_mean)
     )
+    assert averaged < 0.4 < 0.8 < trimmed
+    with pytest.raises(fs.InputError, match="at least 3 clients a round"):
+        fs.Simulation(fs.partition.iid(federation.data, 2), fs.models.Linear(3), a.fedavg(aggregator=a.trimmed_mean))
 
 
 @given(cohorts)
@@ -62,6 +74,22 @@ def test_the_geometric_median_minimises_the_weighted_distances(rows):
     weights = np.linspace(1, 2, len(rows)) / np.linspace(1, 2, len(rows)).sum()
     best = scipy.optimize.minimize(lambda z: weights @ np.linalg.norm(rows - z, axis=1), np.zeros(7), tol=1e-10).x
     np.testing.assert_allclose(aggregate(partial(a.geometric_median, iterations=500), rows, weights), best, atol=2e-3)
+    np.testing.assert_allclose(aggregate(a.geometric_median, rows, weights), best, atol=1e-4)
+
+
+@given(st.integers(2, 40), st.sampled_from([1e-12, 1, 1e6]), st.sampled_from([-1e4, 1e12, -1e30]))
+def test_the_geometric_median_is_the_majoritys_update_however_far_the_rest(majority, scale, factor):
+    rows = np.float32([[scale] * 7] * majority + [[factor * scale] * 7] * (majority - 1))
+    np.testing.assert_array_equal(aggregate(a.geometric_median, rows), rows[0])
+
+
+@pytest.mark.parametrize("far", [1e4, 1e30])
+def test_far_outliers_pull_on_the_geometric_median_by_their_direction_alone(far):
+    rows = np.random.default_rng(0).normal(size=(9, 7)).astype(np.float32)
+    rows[:4] += far
+    towards = rows - aggregate(a.geometric_median, rows).astype(np.float64)
+    pull = (towards / np.linalg.norm(towards, axis=1, keepdims=True)).mean(axis=0)
+    assert np.abs(pull).max() < 1e-5  # the slope of the summed distance
 
 
 @pytest.mark.parametrize("name", ROBUST)

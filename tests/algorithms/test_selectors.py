@@ -49,3 +49,9 @@ def test_rpow_d_prefers_clients_never_seen_and_breaks_ties_at_random():
     chosen = collections.Counter(a.rpow_d(rng, sizes, last_loss, fraction=0.25, d=4)[0] for rng in rngs(400))
     assert chosen.keys() == {0, 2}
     assert chosen[2] == pytest.approx(200, abs=35)
+
+
+@pytest.mark.parametrize(("clients", "fraction"), [(3, 0.5), (5, 0.5), (10, 0.8)])
+def test_by_default_power_of_choice_has_more_candidates_than_places(clients, fraction):
+    for seed in range(10):  # client 0 has the lowest loss, so it loses whenever it stands
+        assert 0 not in a.pow_d(np.random.default_rng(seed), np.ones(clients), lambda ids: ids, fraction=fraction)
