@@ -16,8 +16,8 @@ from fedjax_sim._errors import InputError, unknown
 P = ParamSpec("P")
 T = TypeVar("T")
 
-Count = Annotated[int, Field(ge=1)]
-Whole = Annotated[int, Field(ge=0)]
+Count = Annotated[int, Field(ge=1, le=10**9)]  # compiled code counts in 32 bits
+Whole = Annotated[int, Field(ge=0, le=2**63 - 1)]  # wide enough for a seed
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(gt=0, le=1)]

@@ -27,7 +27,7 @@ class Algorithm(NamedTuple):
         private: `(layers) -> layers`, those that never leave a client.
         keep_optimizer: each client keeps its optimiser state between rounds.
         preaggregate: `(updates, weights) -> updates`, applied before the aggregator.
-        pooled: train one model on all the data, an epoch a round.
+        pooled: train one model on all the data, with as much work a round as all the clients together.
         fixed: the parts that cannot be replaced, each with the reason.
         check: `(optimizer, params) -> None`, raises `InputError` for a local optimiser that the method cannot use.
     """

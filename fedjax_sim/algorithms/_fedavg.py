@@ -34,7 +34,7 @@ def poc(
 
 
 def centralised(**parts: Unpack[Parts]) -> Algorithm:
-    """One model on the pooled data, an epoch a round, with its optimiser state kept."""
+    """One model on the pooled data, with as much work a round as all the clients do, and its optimiser state kept."""
     fixed = dict.fromkeys(("selection", *_SERVER_PARTS), "centralised training has no clients and no server")
     return with_parts(Algorithm(pooled=True, keep_optimizer=True, fixed=fixed), **parts)
 

@@ -10,7 +10,7 @@ from fedjax_sim._errors import InputError
 from fedjax_sim._options import NonNegative, checked
 from fedjax_sim.algorithms._aggregators import mean
 from fedjax_sim.algorithms._algorithm import Algorithm, Parts, with_parts
-from fedjax_sim.algorithms._displacement import displacement
+from fedjax_sim.algorithms._displacement import displacement, require_measurable_rate
 from fedjax_sim.algorithms._fedprox import proximal
 from fedjax_sim.algorithms._local_rule import Client, LocalRule, Outcome, Tree, Variables
 
@@ -21,6 +21,7 @@ _FIXED = {
 
 
 def _require_linear(optimizer: optax.GradientTransformation, params: Tree) -> None:
+    require_measurable_rate(optimizer, params)
     small, large = (displacement(optimizer, params, gradient=g) / g for g in (2.0**-20, 2.0**20))
     if not np.isclose(small, large, rtol=1e-4, atol=0):
         raise InputError(

@@ -75,7 +75,8 @@ class Client(Protocol):
                 input to the last dense layer, `rows` its rows of `per_example`, and `mask` marks its real examples.
             per_example: arrays with a row per example of this client, as `features` returns them.
             loss: `(outputs, labels) -> (batch,)`, in place of the run's loss.
-            epochs: in place of the run's epochs or steps. Past those, the round's batches come round again.
+            epochs: whole passes over the client's rows, in place of the run's epochs or steps. Passes beyond the
+                run's own repeat their order.
         """
 
     def loss(self, variables: Variables) -> jax.Array:

@@ -8,6 +8,7 @@ import numpy as np
 from fedjax_sim._options import NonNegative, checked
 from fedjax_sim.algorithms._aggregators import flatten, mean
 from fedjax_sim.algorithms._algorithm import Algorithm, Parts, with_parts
+from fedjax_sim.algorithms._displacement import require_measurable_rate
 from fedjax_sim.algorithms._local_rule import Client, LocalRule, Outcome, Tree, Variables
 
 
@@ -28,4 +29,5 @@ def qfedavg(*, q: NonNegative = 0.001, **parts: Unpack[Parts]) -> Algorithm:
         return mean(updates, sizes / sizes.sum()) | {"params": mean(updates["params"], jax.device_put(shares))}
 
     fixed = dict.fromkeys(("local", "aggregator", "weighting"), "qFedAvg's aggregator weights clients by their losses")
-    return with_parts(Algorithm(LocalRule(run=_run), aggregate=aggregate, weighting="uniform", fixed=fixed), **parts)
+    algorithm = Algorithm(LocalRule(run=_run), aggregate=aggregate, weighting="uniform", fixed=fixed)
+    return with_parts(algorithm._replace(check=require_measurable_rate), **parts)

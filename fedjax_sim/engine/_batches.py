@@ -8,6 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedjax_sim import _random
+from fedjax_sim._errors import InputError
+
+_MOST_STEPS = 2**31 - 1  # the training loop counts in 32 bits
+
+
+def require_countable(steps: int) -> None:
+    if steps > _MOST_STEPS:
+        raise InputError(
+            f"a client could take {steps:,} steps in a round, and the most is {_MOST_STEPS:,}; "
+            "lower the epochs or steps"
+        )
 
 
 @dataclass(frozen=True)

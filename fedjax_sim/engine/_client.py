@@ -1,21 +1,26 @@
 """The one training loop, and the rest of what a local rule may ask of its client."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from fedjax_sim._errors import InputError
+from fedjax_sim.algorithms import _optimizers
 from fedjax_sim.algorithms._local_rule import Fit, Loss, Penalty, Tree, Variables
-from fedjax_sim.data._dataset import Augmentation
 from fedjax_sim.engine._augment import augment
-from fedjax_sim.engine._objective import Objective
+from fedjax_sim.engine._batches import require_countable
 from fedjax_sim.engine._store import Store
 from fedjax_sim.kernels import _narrow
 
+if TYPE_CHECKING:
+    from fedjax_sim.engine._program import Program
+
 Array = Any  # NumPy on the way in, traced within the call, a bare shape for a dry trace
+
+_OPTIMIZER_STREAM = 2**31  # of the training key; the steps have those below it
 
 
 class Lane(NamedTuple):
@@ -28,6 +33,11 @@ class Lane(NamedTuple):
     share: Array
     weight: Array
     batches: Array  # (most steps, B) positions among the client's rows; −1 pads
+    epoch: Array = None  # likewise, one pass over all its rows; planned only after `NeedsEpoch`
+
+
+class NeedsEpoch(Exception):
+    """A rule trains for whole epochs in a run of fixed steps, whose batches may leave rows out."""
 
 
 class Round(NamedTuple):
@@ -42,17 +52,9 @@ class TracedClient:
     """The engine's side of `algorithms.Client`."""
 
     def __init__(
-        self,
-        objective: Objective,
-        augmentation: Augmentation,
-        optimizer: optax.GradientTransformation,
-        kept: Sequence[optax.OptState],
-        store: Store,
-        round: Round,
-        lane: Lane,
-        room: int,
+        self, program: "Program", kept: Sequence[optax.OptState], store: Store, round: Round, lane: Lane, room: int
     ) -> None:
-        self._objective, self._augmentation, self._kept = objective, augmentation, kept
+        self._program, self._objective, self._kept = program, program.objective, kept
         self._store, self._lane, self._room = store, lane, room
         self.id, self.size, self.steps, self.share, self.weight = (
             lane.id,
@@ -62,7 +64,7 @@ class TracedClient:
             lane.weight,
         )
         self.round, self.population = round.number, round.population
-        self.optimizer = optimizer
+        self.optimizer = program.full_optimizer(round.number)
         own = jax.random.fold_in(jax.random.wrap_key_data(round.key, impl="threefry2x32"), lane.id)
         self.key, self._training_key = jax.random.split(own)
         self.optimizer_states: list[optax.OptState] = []  # one for each call of `train`, in order
@@ -76,17 +78,17 @@ class TracedClient:
         loss: Loss | None = None,
         epochs: int | None = None,
     ) -> Fit:
-        optimizer, batches = optax.with_extra_args_support(self.optimizer), self._lane.batches
-        steps = self.steps if epochs is None else epochs * -(-self.size // batches.shape[1])
+        optimizer, batches = self.optimizer, self._lane.batches
+        steps, batch_at = (self.steps, batches.__getitem__) if epochs is None else self._whole_epochs(epochs)
 
         def step(i: jax.Array, carry: tuple[Tree, ...]) -> tuple[Tree, ...]:
             variables, state, summed_loss, seen, summed_grad = carry
-            planned = batches[i if epochs is None else i % jnp.maximum(self.steps, 1)]
+            planned = batch_at(i)
             mask = planned >= 0
             positions = jnp.where(mask, planned, 0)
             x, y = self._rows(positions)
             dropout_key, augment_key = jax.random.split(jax.random.fold_in(self._training_key, i))
-            x = augment(x, augment_key, self._augmentation)
+            x = augment(x, augment_key, self._program.augmentation)
 
             def objective(params: Tree) -> tuple[jax.Array, tuple[Variables, jax.Array]]:
                 current = variables | {"params": params}
@@ -98,16 +100,27 @@ class TracedClient:
                     value += penalty(params, output.features, rows, mask)  # type: ignore[arg-type]
                 return value, (output.variables, summed)
 
+            def value_at(params: Tree) -> jax.Array:
+                return objective(params)[0]
+
+            def gradient_at(params: Tree) -> Tree:
+                prepare = optax.chain(optax.identity(), *self._program.before_optimizer())
+                return prepare.update(jax.grad(value_at)(params), prepare.init(params), params)[0]
+
             params = variables["params"]
             (value, (updated, summed)), grad = jax.value_and_grad(objective, has_aux=True)(params)
-            change, state = optimizer.update(
-                grad, state, params, value=value, grad=grad, value_fn=lambda params: objective(params)[0]
-            )
+            change, state = _optimizers.client_update(optimizer, grad, state, params, value, value_at, gradient_at)
             updated = updated | {"params": optax.apply_updates(params, change)}
             return updated, state, summed_loss + summed, seen + mask.sum(), optax.tree.add(summed_grad, grad)
 
         call = len(self.optimizer_states)
-        state = self._kept[call] if call < len(self._kept) else optimizer.init(start["params"])
+        if call < len(self._kept):
+            state = self._kept[call]
+        else:
+            state = _optimizers.initial_state(_optimizers.CLIENT, optimizer, start["params"])
+        state = _optimizers.with_own_keys(
+            state, lambda: jax.random.fold_in(self._training_key, _OPTIMIZER_STREAM + call)
+        )
         carry = start, state, jnp.zeros(()), jnp.zeros((), int), optax.tree.zeros_like(start["params"])
         # The trip count is traced: one compilation serves every size, and under vmap a finished lane stands still.
         loop = _narrow.fori_loop if self._objective.build else jax.lax.fori_loop
@@ -138,6 +151,19 @@ class TracedClient:
         positions = jnp.arange(self._room)
         counts = jnp.zeros(self._objective.network.output_shape, int)
         return counts.at[self._rows(positions)[1]].add(positions < self.size)
+
+    def _whole_epochs(self, epochs: int) -> tuple[jax.Array, Callable[[jax.Array], jax.Array]]:
+        """The steps in this many passes over the client's rows, and the batch of each step."""
+        batches, epoch = self._lane.batches, self._lane.epoch
+        if isinstance(epochs, int):
+            require_countable(epochs * -(-self._room // batches.shape[1]))
+        per_epoch = -(-self.size // batches.shape[1])
+        steps = epochs * per_epoch
+        if not self._program.fixed_steps:
+            return steps, lambda i: batches[i % jnp.maximum(self.steps, 1)]
+        if epoch is None:
+            raise NeedsEpoch
+        return steps, lambda i: jnp.where(steps <= self.steps, batches[i], epoch[i % jnp.maximum(per_epoch, 1)])
 
     @property
     def _chunk(self) -> int:

@@ -1,9 +1,11 @@
 """Training a cohort: cut it into groups, run them on all cores, and put the results together in a fixed order."""
 
+import contextlib
 import dataclasses
 import logging
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,16 +18,18 @@ from fedjax_sim.algorithms import _leaves
 from fedjax_sim.algorithms._local_rule import Tree, Variables
 from fedjax_sim.engine import _variables
 from fedjax_sim.engine._batches import Batching
-from fedjax_sim.engine._client import Lane, Round
+from fedjax_sim.engine._client import Lane, NeedsEpoch, Round
 from fedjax_sim.engine._federation import Federation
 from fedjax_sim.engine._groups import Group, Grouping
 from fedjax_sim.engine._program import Memory, Program, Sent, compiled, split
 from fedjax_sim.engine._state import State
+from fedjax_sim.engine._stopwatch import untimed
 from fedjax_sim.engine._threads import in_order
 
 _log = logging.getLogger("fedjax_sim")
 
 _WAITING_BYTES = 64 << 20  # of finished groups, while an earlier and longer one is still training
+_BRIEF_SECONDS = 0.2  # of training, which Ctrl-C can wait for; handing it to a thread would cost a tiny round a tenth
 
 
 class Trained(NamedTuple):
@@ -37,7 +41,6 @@ class Trained(NamedTuple):
     tally: Tree
     losses: np.ndarray
     finite: np.ndarray
-    compile_seconds: float
 
 
 @dataclass
@@ -50,6 +53,7 @@ class Trainer:
     threads: int
     seed: int
     _warm: set[tuple[Any, int]] = field(default_factory=set)
+    _seconds_per_step: float = math.inf  # last round's. It decides only which thread trains, and so no result
 
     def __post_init__(self) -> None:
         try:
@@ -60,7 +64,12 @@ class Trainer:
             _log.warning("the optimiser cannot be traced in the round, so each change compiles; try jnp.where for `if`")
         # Tracing once finds what is wrong with a rule or a loss before any work, and tells the sizes of its results.
         self._train_calls = 0
-        self.shapes = self._trace()
+        self._epoch: Batching | None = None
+        try:
+            self.shapes = self._trace()
+        except NeedsEpoch:
+            self._epoch = Batching(self.batching.size, 1, None)
+            self.shapes = self._trace()
         if self.program.keep_optimizer:
             self._train_calls = len(self.shapes.memory.optimizers)
 
@@ -71,8 +80,20 @@ class Trainer:
         return Memory(remembered, _variables.private(variables, self.program.private_layers), optimizers)
 
     def train(self, state: State, fresh: Memory, cohort: np.ndarray, weights: np.ndarray) -> Trained:
+        results = _Results(cohort, self.summed)
+        for members, sent in self.by_group(state, fresh, cohort, weights):
+            results.add(members, sent)
+        rows = results.rows
+        updates = results.sums.update if self.summed else rows.update
+        return Trained(updates, results.memories, rows.report, results.sums.tally, rows.loss, rows.finite)
+
+    def by_group(
+        self, state: State, fresh: Memory, cohort: np.ndarray, weights: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Sent]]:
+        """Each group's positions in the cohort and its results, in a fixed order. Only a few are held at a time."""
         round, program = self._round(state.round + 1), self._program(state.round + 1)
-        groups = self.grouping.groups(self.federation.sizes[cohort])
+        sizes, eager = self.federation.sizes[cohort], jax.config.values["jax_disable_jit"]
+        groups = self.grouping.groups(sizes)
         remembers = bool(jax.tree.leaves(fresh))
 
         def call(group: Group) -> Sent:
@@ -88,24 +109,21 @@ class Trainer:
             sent = run(state.variables, state.total, self.federation.store, round, lanes, memories, shares)
             return jax.tree.map(_leaves.to_host, sent)
 
-        started = time.perf_counter()
         for group in groups:
             shape = compiled(program, group.room, group.stack, self.summed, len(groups) == 1), group.width
-            if shape not in self._warm and not jax.config.values["jax_disable_jit"]:
-                call(group._replace(members=group.members[:0]))  # compiles, with every lane idle
+            if shape not in self._warm and not eager:
+                with untimed():  # compiles, with every lane idle
+                    list(in_order(call, [group._replace(members=group.members[:0])], self.threads, 1, long=True))
                 self._warm = self._warm | {shape} if self._traceable else {shape}
-        compile_seconds = time.perf_counter() - started
 
         ahead = max(2 * self.threads, _WAITING_BYTES // (4 * _variables.count(self.shapes) * groups[-1].width))
-        results = _Results(cohort, self.summed)
+        ahead = 1 if self.threads == 1 else ahead
         helped = program.objective.build if groups[0].width == 1 else None  # stacked clients' kernels are too small
-        for group, sent in zip(groups, in_order(call, groups, self.threads, ahead, helped), strict=True):
-            results.add(group.members, sent)
-        rows = results.rows
-        updates = results.sums.update if self.summed else rows.update
-        return Trained(
-            updates, results.memories, rows.report, results.sums.tally, rows.loss, rows.finite, compile_seconds
-        )
+        steps, started = self.batching.most_steps(sizes.max()), time.perf_counter()
+        long = steps * self._seconds_per_step > _BRIEF_SECONDS and not eager
+        with contextlib.closing(in_order(call, groups, self.threads, ahead, helped, long=long)) as trained:
+            yield from zip((group.members for group in groups), trained, strict=True)
+        self._seconds_per_step = (time.perf_counter() - started) / steps
 
     def _program(self, round: int) -> Program:
         if self._traceable:
@@ -122,6 +140,9 @@ class Trainer:
             lanes[: len(values)] = values
             return lanes
 
+        def planned(batching: Batching) -> Any:
+            return padded(batching.plan(self.seed, round, ids, sizes, group.room), np.int32, -1)
+
         sizes = self.federation.sizes[ids]
         return Lane(
             id=padded(ids, np.int32),
@@ -130,7 +151,8 @@ class Trainer:
             steps=padded(self.batching.steps_of(sizes), np.int32),
             share=padded(self.federation.shares[ids], np.float32, 1),
             weight=padded(self.federation.weights[ids], np.float32),
-            batches=padded(self.batching.plan(self.seed, round, ids, sizes, group.room), np.int32, -1),
+            batches=planned(self.batching),
+            epoch=self._epoch and planned(self._epoch),
         )
 
     def _trace(self) -> Sent:
@@ -142,8 +164,11 @@ class Trainer:
             self._program(1), room, 1, self.summed, len(self.federation.sizes) == 1
         ).eval_shape
         whole, real = jax.ShapeDtypeStruct((1,), np.int32), jax.ShapeDtypeStruct((1,), np.float32)
-        batches = jax.ShapeDtypeStruct((1, self.batching.most_steps(room), self.batching.size), np.int32)
-        lanes = Lane(whole, whole, whole, whole, real, real, batches)
+        batches, epoch = (
+            work and jax.ShapeDtypeStruct((1, work.most_steps(room), work.size), np.int32)
+            for work in (self.batching, self._epoch)
+        )
+        lanes = Lane(whole, whole, whole, whole, real, real, batches, epoch)
         return run(variables, total, self.federation.store_shapes, self._round(1), lanes, memory, real)
 
 

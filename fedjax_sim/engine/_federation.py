@@ -1,7 +1,6 @@
 """Clients as the engine needs them: sizes, attackers, and their rows on the device."""
 
 import dataclasses
-import functools
 
 import jax
 import numpy as np
@@ -9,9 +8,11 @@ import numpy as np
 from fedjax_sim import _random
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms import Algorithm, Attack
+from fedjax_sim.algorithms._aggregators import count_of
 from fedjax_sim.data import Dataset
 from fedjax_sim.data._dataset import Augmentation, Scaling
 from fedjax_sim.engine._store import ClassWeights, Store, device_inputs, targets, weights_of_classes
+from fedjax_sim.models._eager import cached_eagerly
 from fedjax_sim.models._transfer import Transfer, frozen_features
 from fedjax_sim.partition import Clients
 
@@ -40,7 +41,7 @@ class Federation:
         self.weights = self.shares if algorithm.weighting == "size" else np.full(len(self.sizes), 1 / len(self.sizes))
 
         self.attackers = np.zeros(len(clients), bool)
-        if count := int(attack.fraction * len(clients) + 1e-9):
+        if count := count_of(attack.fraction, len(clients)):
             self.attackers[_random.generator(seed, "attackers").permutation(len(clients))[:count]] = True
         self.labels = targets(data, data.y_train)
         self._class_weights = weights_of_classes(class_weights, data, self.labels[self.rows])
@@ -50,7 +51,7 @@ class Federation:
             poisoned = self.rows[self.attackers[clients.owner[self.rows]]]
             self.labels[poisoned] = attack.relabel(self.labels[poisoned], data.classes)
 
-    @functools.cached_property
+    @cached_eagerly
     def inputs(self) -> tuple[jax.Array, jax.Array]:
         """The training and the test inputs."""
         data: Dataset = self.clients.data
@@ -59,11 +60,11 @@ class Federation:
             data = dataclasses.replace(data, x_train=train, x_test=test)
         return device_inputs(data)
 
-    @functools.cached_property
+    @cached_eagerly
     def store(self) -> Store:
         return jax.device_put(self._store(self.inputs[0]))
 
-    @functools.cached_property
+    @cached_eagerly
     def store_shapes(self) -> Store:
         data = self.clients.data
         row = frozen_features(self._backbone, data.x_train[:1], data.scaling) if self._backbone else data.x_train

@@ -10,6 +10,7 @@ from fedjax_sim.engine._cohort import Trainer
 from fedjax_sim.engine._inference import infer
 from fedjax_sim.engine._program import Memory
 from fedjax_sim.engine._state import State
+from fedjax_sim.engine._stopwatch import untimed
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Probe:
     trainer: Trainer
     state: State
     fresh: Memory
+    compiled: set[int | None]  # the sizes of chunk that have been used in any round
 
     def __call__(self, ids: np.ndarray, one_batch: bool) -> np.ndarray:
         """Each client's mean loss, on all its training rows or on one batch of them."""
@@ -33,6 +35,10 @@ class Probe:
             jobs = [(_variables.overlay(state.variables, own), part) for own, part in zip(held, rows, strict=True)]
         objective, store, y = trainer.program.objective, federation.store, federation.labels
         most = 256 if one_batch or self.fresh.private else None  # a few rows should not be padded to a large chunk
+        if most not in self.compiled:
+            with untimed():
+                infer(objective, jobs[0][0], store.x, y, rows[0][:1], 1, most)
+            self.compiled.add(most)
         losses = np.concatenate([infer(objective, v, store.x, y, part, trainer.threads, most)[1] for v, part in jobs])
         if store.class_weights is not None:
             losses = losses * np.asarray(store.class_weights)[y[np.concatenate(rows)]]

@@ -12,6 +12,7 @@ import optax
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms._leaves import is_key
 from fedjax_sim.algorithms._local_rule import Fit, LocalRule, Tree, Variables
+from fedjax_sim.algorithms._optimizers import as_transformation
 from fedjax_sim.data._dataset import Augmentation
 from fedjax_sim.engine import _variables
 from fedjax_sim.engine._client import Lane, Round, TracedClient
@@ -53,14 +54,19 @@ class Program:
     clip_norm: float | None
     keep_optimizer: bool
     private_layers: frozenset[tuple[str, ...]]
+    fixed_steps: bool  # the run's local work is a number of steps, which need not cover a client's rows
 
     def bare_optimizer(self, round: int | jax.Array) -> optax.GradientTransformation:
-        return self.optimizer(round) if callable(self.optimizer) else self.optimizer
+        return as_transformation(self.optimizer(round) if callable(self.optimizer) else self.optimizer)
 
     def full_optimizer(self, round: int | jax.Array) -> optax.GradientTransformation:
+        return optax.chain(*self.before_optimizer(), self.bare_optimizer(round))
+
+    def before_optimizer(self) -> list[optax.GradientTransformation]:
+        """What is done to each gradient first. None of it has any state."""
         clip = [optax.clip_by_global_norm(self.clip_norm)] if self.clip_norm else []
         decay = [optax.add_decayed_weights(self.weight_decay)] if self.weight_decay else []
-        return optax.chain(*clip, *decay, self.bare_optimizer(round))
+        return clip + decay
 
 
 @functools.lru_cache(maxsize=32)
@@ -129,10 +135,7 @@ def _train_client(
     lane: Lane,
     memory: Memory,
 ) -> Sent:
-    optimizer = program.full_optimizer(round.number)
-    client = TracedClient(
-        program.objective, program.augmentation, optimizer, memory.optimizers, store, round, lane, room
-    )
+    client = TracedClient(program, memory.optimizers, store, round, lane, room)
     outcome = program.rule.run(client, _variables.overlay(variables, memory.private), memory.rule, total)
     if not (isinstance(outcome, tuple) and len(outcome) == 4 and isinstance(outcome[0], Fit)):
         raise InputError("a local rule must return (fit, memory, report, tally), with the fit from client.train")

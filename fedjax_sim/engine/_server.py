@@ -7,27 +7,39 @@ written with NumPy, a Python `if` or a `print` needs no special treatment.
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from fedjax_sim.algorithms import Algorithm, Attack, _aggregation, mean
+from fedjax_sim.algorithms import Algorithm, Attack, _aggregation, _optimizers, mean
 from fedjax_sim.algorithms._displacement import displacement
 from fedjax_sim.algorithms._local_rule import Tree, Variables
-from fedjax_sim.engine import _variables
+from fedjax_sim.engine import _faults, _variables
 from fedjax_sim.engine._batches import Batching
+from fedjax_sim.engine._cohort import Trained
 from fedjax_sim.engine._compiling import jit
 from fedjax_sim.engine._federation import Federation
 from fedjax_sim.engine._program import Program, all_finite
 from fedjax_sim.engine._selection import random_key
+from fedjax_sim.engine._state import State
 
 
 def needs_stack(algorithm: Algorithm, attack: Attack) -> bool:
     """Whether the server looks at single updates; if not, their mean is summed as groups finish."""
     return algorithm.aggregate is not mean or algorithm.preaggregate is not None or attack.send is not None
+
+
+class Served(NamedTuple):
+    """The server's side of the next state."""
+
+    variables: Variables
+    optimizer: Tree
+    aggregator: Tree
+    logs: dict[str, np.ndarray]
+    fault: str | None
 
 
 @dataclass(frozen=True)
@@ -47,7 +59,30 @@ class Server:
         """The states of the server's optimiser and of the aggregator."""
         shared = self.shared(variables)
         aggregator = _aggregation.initial_state(self.algorithm.aggregate, shared, len(self.federation.sizes))
-        return self.algorithm.server.init(shared.get("params", {})), aggregator
+        optimizer = self.algorithm.server.init(shared.get("params", {}))
+        return _optimizers.with_own_keys(optimizer, lambda: random_key(self.seed, "server")), aggregator
+
+    def serve(self, state: State, cohort: np.ndarray, trained: Trained) -> Served:
+        """Aggregate and step, unless an honest client has diverged. An attacker's NaN is the aggregator's problem."""
+        attacking, stacked = self.federation.attackers[cohort], needs_stack(self.algorithm, self.attack)
+        update, aggregator = trained.updates, state.aggregator
+        logs: dict[str, np.ndarray] = {}
+        if (failed := ~(trained.finite | attacking)).any():
+            update = jax.tree.map(lambda leaf: leaf[failed.argmax()], update) if stacked else update
+            fault = _faults.of_training(trained, cohort[failed], trained.losses[failed], update)
+            return Served(state.variables, state.server, aggregator, logs, fault)
+        if stacked:
+            update, aggregator, logs = self.aggregate(
+                state.round + 1, state.variables, cohort, update, trained.reports, aggregator
+            )
+        variables, optimizer, finite = self.step(state.variables, update, state.server, len(cohort))
+        served = Served(variables, optimizer, aggregator, logs, None)
+        if not finite:
+            return served._replace(fault=_faults.of_server(update, variables, attacking.any()))
+        if stacked and "batch_stats" in update:
+            layers = self.program.objective.network.layers
+            return served._replace(fault=_faults.of_variances(variables, layers, attacking.any()))
+        return served
 
     def aggregate(
         self, round: int, variables: Variables, cohort: np.ndarray, updates: Variables, reports: Tree, state: Tree
@@ -107,9 +142,7 @@ def _compiled_step(server: optax.GradientTransformation, scope: object) -> Calla
     def step(variables: Variables, update: Variables, state: Tree, participation: jax.Array) -> Any:
         if "params" in update:  # batch statistics take the aggregate as it is
             gradient = optax.tree.scale(-1, update["params"])
-            change, state = optax.with_extra_args_support(server).update(
-                gradient, state, variables["params"], participation=participation
-            )
+            change, state = _optimizers.server_update(server, gradient, state, variables["params"], participation)
             update = update | {"params": change}
         variables = jax.tree.map(add, variables, update)
         return variables, state, all_finite(variables)

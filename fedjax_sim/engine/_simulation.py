@@ -1,23 +1,23 @@
 """A federation, a model and an algorithm, ready to be stepped a round at a time."""
 
 import contextlib
-import functools
-import time
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
+from pydantic import Field
 
 from fedjax_sim._options import Count, NonNegative, Positive, Whole, checked
 from fedjax_sim.algorithms import Algorithm, Attack
 from fedjax_sim.algorithms._algorithm import with_parts
 from fedjax_sim.algorithms._leaves import to_host
 from fedjax_sim.algorithms._local_rule import Variables
-from fedjax_sim.engine import _setup, _variables
+from fedjax_sim.algorithms._optimizers import as_transformation
+from fedjax_sim.engine import _moving, _setup, _variables
 from fedjax_sim.engine._budget import lane_bytes, require_memory
 from fedjax_sim.engine._cohort import Trainer
 from fedjax_sim.engine._communication import Traffic
@@ -30,7 +30,9 @@ from fedjax_sim.engine._program import Memory, Program
 from fedjax_sim.engine._selection import Selecting, random_key
 from fedjax_sim.engine._server import Server, needs_stack
 from fedjax_sim.engine._state import RoundInfo, State
+from fedjax_sim.engine._stopwatch import Stopwatch
 from fedjax_sim.engine._threads import cores
+from fedjax_sim.models._eager import cached_eagerly
 from fedjax_sim.partition import Clients
 
 _ADAM = optax.adam(1e-3, eps=1e-7)
@@ -84,13 +86,14 @@ class Simulation:
         initial_variables: Any = None,
         metrics: Mapping[str, Callable[..., Any]] | None = None,
         seed: Whole = 0,
-        threads: Count | Literal["auto"] = "auto",
+        threads: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"] = "auto",
         width: Count | Literal["auto", "all"] = "auto",
         kernel: Literal["auto", "native", "xla"] = "auto",
         debug: bool = False,
     ) -> None:
         algorithm, attack = Algorithm() if algorithm is None else algorithm, Attack(0) if attack is None else attack
         _setup.check_arguments(clients, algorithm, optimizer, attack)
+        algorithm = algorithm._replace(server=as_transformation(algorithm.server))
         algorithm = with_parts(algorithm, keep_optimizer=True) if keep_optimizer else algorithm
         self._algorithm, self._seed, self._debug = algorithm, seed, debug
         self._threads = 1 if debug else cores() if threads == "auto" else threads
@@ -106,12 +109,15 @@ class Simulation:
             frozenset(layer.path for layer in algorithm.private(network.layers)) if algorithm.private else frozenset()
         )
         keep, augmentation = algorithm.keep_optimizer, clients.data.augmentation
-        program = Program(objective, augmentation, algorithm.local, optimizer, weight_decay, clip_norm, keep, private)
+        program = Program(
+            objective, augmentation, algorithm.local, optimizer, weight_decay, clip_norm, keep, private, bool(steps)
+        )
         if algorithm.check:
             for round in (1, 2):  # a warm-up's rate is 0 in round 1, where all optimisers look alike
                 algorithm.check(program.full_optimizer(round), network.shapes["params"])
         self._select = Selecting(algorithm.select, federation.sizes, seed)
         cohort = self._select.trial.cohort
+        _setup.check_attack(attack, federation.attackers, len(cohort))
         shapes = len(cohort), lane_bytes(network, batching), network.convolutional
         grouping = Grouping(len(clients.owner), len(federation.sizes), 1 if debug else width, *shapes)
         summed = not needs_stack(algorithm, attack)
@@ -121,7 +127,9 @@ class Simulation:
         self._traffic = Traffic.of(self._trainer.shapes, reports_loss="last_loss" in self._select.asks)
         self._personalised = bool(private) or algorithm.local.personal is not None
         self._warm = debug
+        self._probed: set[int | None] = set()
         self._require_memory(rounds=1)
+        self._check_optimizers()
         if not summed:
             self._server.rehearse(cohort, self._trainer.shapes.report)
 
@@ -132,46 +140,38 @@ class Simulation:
 
     def init(self) -> State:
         """The state before round 1."""
-        variables, count = self._initial, len(self._federation.sizes)
-        server, aggregator = self._server.init(variables)
-        total = jax.tree.map(np.asarray, jax.device_put(self._algorithm.local.init_total(variables)))
-        return State(
-            0, variables, server, aggregator, total, {}, np.full(count, np.inf, np.float32), np.zeros(count, int)
-        )
+        return self._state_from(self._initial)
 
     def round(self, state: State) -> tuple[State, RoundInfo]:
-        """Select, train locally, aggregate, and step."""
+        """Select, train locally, aggregate, and step. Ctrl-C ends it at once, and leaves `state` usable."""
         if not self._warm:
             self._warm_up(state)
-        number, started = state.round + 1, time.perf_counter()
-        with self._mode():
-            selection = self._select(number, state.last_loss, Probe(self._trainer, state, self._fresh))
+        with Stopwatch() as stopwatch, self._mode():
+            probe = Probe(self._trainer, state, self._fresh, self._probed)
+            selection = self._select(state.round + 1, state.last_loss, probe)
             cohort = selection.cohort
             trained = self._trainer.train(state, self._fresh, cohort, self._server.weights(cohort))
-            # What an attacker sends is the aggregator's problem; an honest client's NaN is the run's.
-            finite = (trained.finite | self._federation.attackers[cohort]).all()
-            update, aggregator = trained.updates, state.aggregator
-            logs: dict[str, np.ndarray] = {}
-            if finite and not self._trainer.summed:
-                update, aggregator, logs = self._server.aggregate(
-                    number, state.variables, cohort, trained.updates, trained.reports, aggregator
-                )
-            variables, server = state.variables, state.server
-            if finite:
-                variables, server, finite = self._server.step(variables, update, server, len(cohort))
+            served = self._server.serve(state, cohort, trained)
 
-        last_loss, selected = state.last_loss.copy(), state.selected.copy()
-        last_loss[cohort] = trained.losses
-        selected[cohort] += 1
-        total = jax.tree.map(np.add, state.total, trained.tally)
-        state = State(
-            number, variables, server, aggregator, total, state.memories | trained.memories, last_loss, selected
-        )
+            last_loss, selected = state.last_loss.copy(), state.selected.copy()
+            last_loss[cohort] = trained.losses
+            selected[cohort] += 1
+            total, memories = jax.tree.map(np.add, state.total, trained.tally), state.memories | trained.memories
+            state = State(
+                state.round + 1,
+                served.variables,
+                served.optimizer,
+                served.aggregator,
+                total,
+                memories,
+                last_loss,
+                selected,
+            )
         sizes = self._federation.sizes[cohort] * trained.finite
         train_loss = np.where(trained.finite, trained.losses, 0) @ sizes / sizes.sum() if sizes.any() else np.nan
         mb = 0.0 if self._algorithm.pooled else self._traffic.megabytes(selection)
-        seconds = time.perf_counter() - started - trained.compile_seconds
-        return state, RoundInfo(cohort, float(train_loss), seconds, mb, logs, not finite)
+        diverged = served.fault is not None
+        return state, RoundInfo(cohort, float(train_loss), stopwatch.seconds, mb, served.logs, diverged, served.fault)
 
     def evaluate(self, state: State) -> dict[str, float]:
         """The scores of a row of the history: on the test set, and with `val_` on the validation rows."""
@@ -199,23 +199,39 @@ class Simulation:
         plan = self._batching.plan(self._seed, round, ids, federation.sizes[ids], federation.sizes[client])[0]
         return [federation.rows[federation.starts[client] + batch[batch >= 0]] for batch in plan]
 
-    @functools.cached_property
+    @cached_eagerly
     def _initial(self) -> Variables:
         variables = self._given or self._objective.network.init(random_key(self._seed, "weights"))
         return jax.tree.map(jnp.asarray, variables)
 
-    @functools.cached_property
+    @cached_eagerly
     def _fresh(self) -> Memory:
         return jax.tree.map(to_host, self._trainer.fresh_memory(self._initial))
+
+    @property
+    def _fewest_steps(self) -> int:
+        return int(self._batching.steps_of(self._federation.sizes).min())
+
+    def _state_from(self, variables: Variables) -> State:
+        count = len(self._federation.sizes)
+        server, aggregator = self._server.init(variables)
+        total = jax.tree.map(np.asarray, jax.device_put(self._algorithm.local.init_total(variables)))
+        return State(
+            0, variables, server, aggregator, total, {}, np.full(count, np.inf, np.float32), np.zeros(count, int)
+        )
 
     def _warm_up(self, state: State) -> None:
         """Do once what would otherwise count towards the first round's seconds."""
         jax.block_until_ready((self._fresh, self._federation.store))
         update = jax.tree.map(lambda leaf: np.zeros(leaf.shape, np.float32), self._server.shared(state.variables))
         self._server.step(state.variables, update, state.server, 1)
-        if len(self._select.trial.probed):
-            Probe(self._trainer, state, self._fresh)(np.zeros(1, int), one_batch=True)
         self._warm = True
+
+    def _check_optimizers(self) -> None:
+        program = self._trainer.program
+        _moving.check_client(program, self._fewest_steps, carried=program.keep_optimizer)
+        if params := self._server.shared(program.objective.network.shapes).get("params"):
+            _moving.check_server(self._algorithm.server, params)
 
     def _mode(self) -> contextlib.AbstractContextManager[None]:
         return jax.disable_jit() if self._debug else contextlib.nullcontext()

@@ -42,7 +42,8 @@ class RoundInfo(NamedTuple):
         seconds: wall time, without compilation.
         mb: megabytes sent, down and up.
         logs: what the aggregator logged.
-        diverged: an honest client's model, or the new global one, is not finite.
+        diverged: an honest client's model, or the new global one, is not finite or has a negative variance.
+        fault: if it diverged, a sentence that names the array that went bad, and why.
     """
 
     cohort: np.ndarray
@@ -51,3 +52,4 @@ class RoundInfo(NamedTuple):
     mb: float
     logs: dict[str, Any]
     diverged: bool
+    fault: str | None = None

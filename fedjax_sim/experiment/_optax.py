@@ -1,12 +1,15 @@
 """Optax's optimisers and schedules by name, with their own argument names."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any
 
 import optax
+from pydantic import Field
 
-from fedjax_sim._options import BelowOne, NonNegative, Probability, check_value, options_of
+from fedjax_sim._errors import InputError
+from fedjax_sim._options import BelowOne, NonNegative, Probability, Whole, check_value, options_of
 from fedjax_sim.algorithms._catalogue import SERVERS as _RECIPES
 
 
@@ -22,6 +25,10 @@ _RANGES: dict[str, Any] = {
     **dict.fromkeys(("learning_rate", "eps", "eps_root", "weight_decay", "decay_rate", "end_value"), NonNegative),
     **dict.fromkeys(("b1", "b2"), BelowOne),
     "momentum": Probability,
+    "memory_size": Annotated[int, Field(ge=1, le=1000)],
+    **dict.fromkeys(("key", "seed"), Whole),
+    **dict.fromkeys(("decay_steps", "transition_steps"), Annotated[float, Field(gt=0, le=10**9)]),
+    **dict.fromkeys(("warmup_steps", "transition_begin"), Annotated[float, Field(ge=0, le=10**9)]),
 }
 
 
@@ -37,6 +44,15 @@ def check_values(function: Callable[..., Any], options: Mapping[str, Any], where
             continue
         kind = bool if isinstance(default, bool) else _RANGES.get(name, float | list[float])
         check_value(kind, value, f"{where}.{name}", strict=True)
+
+
+@contextlib.contextmanager
+def refusing(where: str) -> Iterator[None]:
+    """Report what Optax raises for options that it cannot use as bad input in the section `where`."""
+    try:
+        yield
+    except (ValueError, TypeError, ArithmeticError, AttributeError) as error:
+        raise InputError(f"{where}: {error}") from None
 
 
 def rate_argument(schedule: Callable[..., Any]) -> str:

@@ -3,6 +3,7 @@
 Equal sections give the very same objects, which is what lets the runs of a sweep share compiled code.
 """
 
+import contextlib
 import functools
 import json
 from collections.abc import Callable
@@ -87,11 +88,11 @@ def optimizer(client: Config, folder: Path) -> Any:
 @functools.lru_cache(maxsize=64)
 def _scheduled(make: Any, options: _Options, schedule: Any, shape: _Options) -> Callable[[Any], Any]:
     rate = options["learning_rate"]
+    _make("client.optimizer", make, options)  # so that a fault in its own options is named
     if _optax.is_optax(schedule):
-        try:
+        with _optax.refusing("client.schedule"):
             after = schedule(**{_optax.rate_argument(schedule): rate}, **shape)  # takes the rounds already done
-        except (ValueError, TypeError) as error:
-            raise InputError(f"client.schedule: {error}") from None
+            after(0)
         return lambda round: make(**options | {"learning_rate": after(round - 1)})
 
     def at(factor: Any) -> Any:
@@ -104,7 +105,8 @@ def _scheduled(make: Any, options: _Options, schedule: Any, shape: _Options) -> 
 def _make(key: str, function: Any, options: _Options) -> Any:
     if SECTIONS[key].supplied(function, options):
         return functools.partial(function, **options) if options else function
-    return function(**options)
+    with _optax.refusing(key) if _optax.is_optax(function) else contextlib.nullcontext():
+        return function(**options)
 
 
 _shared = functools.lru_cache(maxsize=256)(_make)

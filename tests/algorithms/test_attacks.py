@@ -64,3 +64,23 @@ def test_an_attackers_nan_ends_the_run_only_if_the_aggregator_lets_it_in(federat
     assert (averaged.status, averaged.diverged_round) == ("diverged", 1)
     assert robust.status == "done"
     assert robust.history["accuracy"].iloc[-1] > 0.7
+
+
+@pytest.mark.parametrize(("clients", "fraction", "attackers"), [(2, 0.2, 1), (4, 0.2, 1), (14, 0.2, 2), (4, 0, 0)])
+def test_any_fraction_above_0_has_an_attacker(federation, clients, fraction, attackers):
+    few = fs.partition.iid(federation.data, clients)
+    assert fs.Simulation(few, fs.models.Linear(3), attack=a.sign_flip(fraction=fraction)).attackers.sum() == attackers
+
+
+@pytest.mark.parametrize(
+    ("clients", "attack", "message"),
+    [
+        (2, a.ipm(), "would never act"),
+        (6, a.alie(fraction=0.7), "would never act"),
+        (1, a.label_flip(), "at least 2 clients"),
+        (6, a.Attack(20), "attack.fraction"),
+    ],
+)
+def test_an_attack_that_cannot_be_what_was_asked_is_refused(federation, clients, attack, message):
+    with pytest.raises(fs.InputError, match=message):
+        fs.Simulation(fs.partition.iid(federation.data, clients), fs.models.Linear(3), attack=attack)

@@ -88,8 +88,25 @@ def test_one_full_batch_step_is_centralised_gradient_descent(weights):
 def test_one_client_is_centralised_training_and_scaffold_adds_nothing(weights, federation):
     alone = fs.partition.iid(federation.data, clients=1)
     fedavg = weights(a.fedavg(), clients=alone)
-    assert_same(weights(a.centralised(), epochs=7), fedavg)  # an epoch a round, whatever `epochs` says
+    assert_same(weights(a.centralised()), fedavg)
     assert_same(weights(a.scaffold(), clients=alone), fedavg)
+
+
+def test_centralised_training_does_as_much_work_a_round_as_all_the_clients(weights):
+    assert_same(
+        weights(a.centralised(), rounds=1, epochs=6, batch_size=240),
+        full := weights(a.centralised(), rounds=6, batch_size=240),
+    )
+    assert_same(weights(a.centralised(), rounds=1, steps=1, batch_size=240), full)  # a step for each of 6 clients
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_dittos_personal_epoch_covers_every_row_whatever_the_steps(trained, flat, steps):
+    personal, alone = (
+        flat([simulation.client_variables(state, client) for client in range(6)])
+        for simulation, state in (trained(a.ditto(lam=0, personal_epochs=1), steps=steps), trained(a.local()))
+    )
+    assert_same(personal, alone)
 
 
 @pytest.mark.parametrize("weighting", ["size", "uniform"])
