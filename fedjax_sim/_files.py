@@ -1,6 +1,8 @@
 """Writing files so that a crash leaves the old one whole, and users' text stays text."""
 
 import contextlib
+import errno
+import hashlib
 import json
 import math
 import os
@@ -16,6 +18,9 @@ from fedjax_sim._errors import WriteError
 
 # Spreadsheets run a cell that starts with one of these. A leading apostrophe makes it text.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
+# pandas reads the last digit of a float wrongly unless it is asked not to. From 3.1 it is exact, and warns if asked.
+_EXACT: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 
 
 @contextlib.contextmanager
@@ -24,11 +29,42 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{os.getpid()}.{path.name}")
     try:
         yield scratch
+        sync(scratch)
         scratch.replace(path)
+        sync(path.parent)
     except OSError as error:
         raise WriteError(path, error) from error
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file's bytes, or a folder's names, are on the disk, where a power cut cannot take them."""
+    if os.name != "posix":  # Windows cannot open a folder, or sync what is open for reading
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some network file systems sync no folders
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def sync_tree(folder: Path) -> None:
+    for path in (*folder.rglob("*"), folder, folder.parent):
+        sync(path)
+
+
+def file_checksum(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def checksum(content: Any) -> str:
+    """Of anything that `plain` can turn into JSON."""
+    return hashlib.sha256(json.dumps(plain(content), sort_keys=True).encode()).hexdigest()
 
 
 def write_text(path: Path, text: str) -> None:
@@ -56,13 +92,16 @@ def plain(value: Any) -> Any:
 def write_csv(path: Path, table: pd.DataFrame, digits: int | None = None) -> None:
     """Write `table` without its index, with no cell that a spreadsheet would run as a formula."""
     table = _map_text(table, lambda text: f"'{text}" if _FORMULA.match(text) else text)
+    # A cell is quoted if it holds a character of the line ending, so a carriage return needs the long ending.
+    texts = (*table.columns, *table.select_dtypes(exclude=["number", "bool"]).to_numpy().ravel())
+    ending = "\r\n" if any(isinstance(text, str) and "\r" in text for text in texts) else "\n"
     with replacing(path) as scratch:
-        table.to_csv(scratch, index=False, float_format=f"%.{digits}g" if digits else None)
+        table.to_csv(scratch, index=False, lineterminator=ending, float_format=f"%.{digits}g" if digits else None)
 
 
 def read_csv(path: Path, text: tuple[str, ...] = ()) -> pd.DataFrame:
     """Read back what `write_csv` wrote. The columns in `text` are never taken for numbers."""
-    table = pd.read_csv(path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=[""])
+    table = pd.read_csv(path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=[""], **_EXACT)
     return _map_text(table, lambda cell: cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell)
 
 
