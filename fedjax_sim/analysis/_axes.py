@@ -4,7 +4,7 @@ import itertools
 import json
 from typing import Any
 
-from fedjax_sim.runs._records import SweepRecord
+from fedjax_sim.runs._sweep_records import SweepRecord
 
 BASELINE = "centralised"
 _METHOD_SECTIONS = ("algorithm", "aggregator", "preaggregator", "selection", "server", "weighting")
@@ -53,8 +53,12 @@ def changes(sweep: SweepRecord, axis: str, section: str) -> bool:
         return True
     if "." in axis or any(axis in config for group in configs for config in group):
         return False
-    # A dataset that brings its own partition or settings along is still a dataset.
-    return _separates(configs, section) and (section == "data" or not _separates(configs, "data"))
+    # A dataset that brings its own partition or settings along is still a dataset. A method that only prepares the
+    # same data in its own way is still a method.
+    sources = [
+        [{"source": [setting_of(one, "data", key) for key in ("name", "path")]} for one in group] for group in configs
+    ]
+    return _separates(configs, section) and (section == "data" or not _separates(sources, "source"))
 
 
 def centralised_cells(sweep: SweepRecord) -> list[bool]:

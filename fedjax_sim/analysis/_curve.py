@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from fedjax_sim.analysis._scores import main_score, score_named
+from fedjax_sim.analysis._scores import main_score, score_in
 from fedjax_sim.analysis._style import PALETTE, save_figure, styled
 
 if TYPE_CHECKING:
@@ -24,9 +24,9 @@ def learning_curve(history: pd.DataFrame, metric: str | None = None) -> "Figure"
     from matplotlib.ticker import MaxNLocator
 
     fig = Figure(figsize=(7.2, 3.0))
-    first = main_score(history.columns) if metric in (None, "loss") else str(metric)
+    first = main_score(history) if metric in (None, "loss") else str(metric)
     for ax, name in zip(fig.subplots(1, 2), (first, "loss"), strict=True):
-        score = score_named(name)
+        score = score_in(history, name)
         parts = (("test", name, "-"), ("validation", f"val_{name}", "--"), ("training", f"train_{name}", ":"))
         for (part, column, dashes), colour in zip(parts, PALETTE, strict=False):
             if column in history and (known := np.isfinite(history[column].to_numpy(float))).any():

@@ -8,43 +8,58 @@ from numpy.typing import ArrayLike
 
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import Fraction, NonNegative, checked
-from fedjax_sim.analysis._scores import main_score, score_named
+from fedjax_sim.analysis._scores import main_score, score_in
 
 FAIRNESS = ("mean", "weighted_mean", "sd", "worst", "worst_tenth", "best_tenth", "jain")
 
 # 0.72 has reached 0.9 × 0.8, and five rounds of 0.1 MB fit in 0.5 MB, however the last bit was rounded.
 _ROUNDING = 1e-12
+# No run of the five studies ends at more than 5 times its first loss, or passes 12 times on the way.
+_EXPLOSION = 10_000
 
 
 def final_score(history: pd.DataFrame, metric: str | None = None) -> float:
-    """The score in the last evaluated round. `metric` is a column: by default `accuracy`, or `nmae` for regression."""
+    """The score in the last evaluated round. `metric` is a column, by default the main score."""
     return last(evaluated(history, metric)[1])
 
 
-def best_score(history: pd.DataFrame, metric: str | None = None) -> float:
+def best_score(history: pd.DataFrame, metric: str | None = None, *, higher_is_better: bool | None = None) -> float:
     """The best score of any round. It is chosen on test data, and so is optimistic."""
     _, scores = evaluated(history, metric)
-    sign = _sign(history, metric)
+    sign = score_in(history, metric, higher_is_better).sign
     return float(sign * np.max(sign * scores)) if len(scores) else math.nan
 
 
 @checked
 def rounds_to_accuracy(
-    history: pd.DataFrame, metric: str | None = None, *, fraction: Fraction = 0.9, best: float | None = None
+    history: pd.DataFrame,
+    metric: str | None = None,
+    *,
+    fraction: Fraction = 0.9,
+    best: float | None = None,
+    higher_is_better: bool | None = None,
 ) -> int | None:
     """The first round that reaches `fraction` of `best`, or None if no round does.
 
     `best` is by default the run's own best score. For an error such as NMAE the target is `best / fraction`.
     """
-    best = best_score(history, metric) if best is None else best
-    reached = cost_to_reach(history, target_from(best, _sign(history, metric), fraction), metric, cost="round")
+    best = best_score(history, metric, higher_is_better=higher_is_better) if best is None else best
+    target = target_from(best, score_in(history, metric, higher_is_better).sign, fraction)
+    reached = cost_to_reach(history, target, metric, cost="round", higher_is_better=higher_is_better)
     return None if reached is None else int(reached)
 
 
-def cost_to_reach(history: pd.DataFrame, target: float, metric: str | None = None, *, cost: str = "mb") -> float | None:
+def cost_to_reach(
+    history: pd.DataFrame,
+    target: float,
+    metric: str | None = None,
+    *,
+    cost: str = "mb",
+    higher_is_better: bool | None = None,
+) -> float | None:
     """The least cumulative `cost` (`mb`, `seconds` or `round`) at which the score is `target` or better, or None."""
     costs, scores = evaluated(history, metric, cost)
-    reached = _sign(history, metric) * (scores - target) >= -_ROUNDING * abs(target)
+    reached = score_in(history, metric, higher_is_better).sign * (scores - target) >= -_ROUNDING * abs(target)
     return float(costs[reached][0]) if reached.any() else None
 
 
@@ -111,6 +126,15 @@ def nmae(targets: ArrayLike, predictions: ArrayLike) -> float:
     return float(100 * np.abs(y - predicted).sum() / y.sum()) if y.sum() > 0 else math.nan
 
 
+def exploded_since(history: pd.DataFrame) -> int | None:
+    """The round from which the loss has stayed out of all proportion to the untrained model's, if it ends so."""
+    scored = history.dropna(subset="loss")
+    if scored.empty:
+        return None
+    sane = scored["loss"].abs().to_numpy() <= _EXPLOSION * max(abs(scored["loss"].iloc[0]), 1)
+    return None if sane[-1] else int(scored["round"].iloc[np.flatnonzero(sane)[-1] + 1])
+
+
 def affordable(costs: np.ndarray, budget: float) -> np.ndarray:
     return costs <= budget * (1 + _ROUNDING)
 
@@ -126,7 +150,7 @@ def target_from(best: float, sign: int, fraction: float = 0.9) -> float:
 
 def evaluated(history: pd.DataFrame, metric: str | None, along: str = "round") -> tuple[np.ndarray, np.ndarray]:
     """The column `along` and the score, in the trained rounds that have a score."""
-    rounds, scores = column(history, "round"), column(history, metric or main_score(history.columns))
+    rounds, scores = column(history, "round"), column(history, metric or main_score(history))
     keep = (rounds > 0) & np.isfinite(scores)
     return (rounds if along == "round" else column(history, along))[keep], scores[keep]
 
@@ -138,10 +162,6 @@ def column(table: pd.DataFrame, name: str) -> np.ndarray:
         return table[name].to_numpy(float)
     except (TypeError, ValueError):
         raise InputError(f"column {name!r} does not hold numbers") from None
-
-
-def _sign(history: pd.DataFrame, metric: str | None) -> int:
-    return score_named(metric or main_score(history.columns)).sign
 
 
 def _paired_vectors(where: str, **vectors: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

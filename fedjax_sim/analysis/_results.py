@@ -1,5 +1,6 @@
 """A sweep as one table, with a row per run."""
 
+import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,20 +11,36 @@ import pandas as pd
 
 from fedjax_sim.analysis import _metrics as metrics
 from fedjax_sim.analysis._axes import centralised_cells, method_axis
-from fedjax_sim.analysis._scores import main_score, score_named
+from fedjax_sim.analysis._likeness import scored_alike
+from fedjax_sim.analysis._scores import Score, main_score, score_named
 from fedjax_sim.analysis._statistics import COUNTS, positions_by
 from fedjax_sim.analysis._tuning import Choice, choose
-from fedjax_sim.runs._records import Cell, RunRecord, SweepRecord, is_sweep, read_run, read_sweep
+from fedjax_sim.runs._conditions import CLIENT_ROWS, Swept, conditions_of_run
+from fedjax_sim.runs._records import RunRecord, read_run
+from fedjax_sim.runs._sweep_records import Cell, SweepRecord, is_sweep, read_sweep
 
 SKEWS = ("hd", "jsd", "emd", "qhd", "fhd", "sthd", "alpha")
 _ROUNDS = ("best_round", "rounds_run", "rounds_to_accuracy", "rounds_to_shared_accuracy")
 _CONVERGENCE = (*_ROUNDS, "auc", "fluctuation")
 _COSTS = ("seconds", "mb")
 _FAIRNESS = tuple(f"client_{name}" for name in metrics.FAIRNESS)
-_OUTCOME = ("chosen", "centralised", "status", "stale", "error", "diverged_round")
-_SCORES = ("accuracy", "best_accuracy", "nmae", "best_nmae")
+_OUTCOME = ("chosen", "centralised", "status", "stale", "error", "diverged_round", "conditions")
+_SCORES = ("accuracy", "best_accuracy", "nmae", "best_nmae", "mae", "best_mae")
 _RESERVED = ("run", *_OUTCOME, *_SCORES, *SKEWS, *_CONVERGENCE, *_COSTS, *_FAIRNESS)
-_STATISTICS = ("mean", "sd", *COUNTS, "difference", "low", "high", "verdict", "pairs", "measure", "site", "arm")
+_STATISTICS = (
+    "mean",
+    "sd",
+    *COUNTS,
+    "difference",
+    "low",
+    "high",
+    "verdict",
+    "pairs",
+    "differ_in",
+    "measure",
+    "site",
+    "arm",
+)
 
 Source = str | Path | SweepRecord
 
@@ -37,9 +54,9 @@ def results(path: Source) -> pd.DataFrame:
     table, _ = tabulate(sweep)
     chosen = np.flatnonzero(table["chosen"]) if sweep.tuned else np.arange(len(table))
     keys = [column_of(axis) for axis in sweep.axes if axis != method_axis(sweep)]
-    for name in {main_score(cell.run.history.columns) for cell in sweep.cells if cell.run}:
+    for name in {main_score(cell.run.history) for cell in sweep.cells if cell.run}:
         histories = [finished_history(sweep.cells[position].run, name) for position in chosen]
-        costs = cost_to_shared_target(table.iloc[chosen], histories, keys, name, "round")
+        costs = cost_to_shared_target(table.iloc[chosen], histories, keys, score_named(name), "round")
         table.loc[chosen[np.isfinite(costs)], "rounds_to_shared_accuracy"] = costs[np.isfinite(costs)]
     return table.astype(dict.fromkeys(("diverged_round", *_ROUNDS), "Int64"))
 
@@ -51,7 +68,8 @@ def as_sweep(source: Source) -> SweepRecord:
     if is_sweep(Path(source)):
         return read_sweep(Path(source))
     run = read_run(Path(source))
-    return SweepRecord(run.path, run.config, [], [], [Cell(run.path.resolve().name, {}, run)])
+    cell = Cell(run.path.resolve().name, {}, run, conditions_of_run(run, Swept({}, set())))
+    return SweepRecord(run.path, run.config, [], [], [cell])
 
 
 def column_of(axis: str) -> str:
@@ -62,7 +80,9 @@ def column_of(axis: str) -> str:
 def tabulate(sweep: SweepRecord) -> tuple[pd.DataFrame, list[Choice]]:
     """The results, but for what depends on which runs are rivals, and the outcome of each grid search."""
     keys = list(dict.fromkeys([*sweep.axes, *sweep.tuned]))
-    rows = [_measured(cell.run) if cell.run else {"status": "pending"} for cell in sweep.cells]
+    rows = [
+        _measured(cell, cell.run) if cell.run else {"status": cell.status, "error": cell.cause} for cell in sweep.cells
+    ]
     seen = dict.fromkeys(name for row in rows for name in row)
     if not seen.keys() & _SCORES:
         seen |= dict.fromkeys(_SCORES[:2])
@@ -75,10 +95,16 @@ def tabulate(sweep: SweepRecord) -> tuple[pd.DataFrame, list[Choice]]:
             **{column_of(key): [cell.labels.get(key) for cell in sweep.cells] for key in keys},
             "centralised": centralised_cells(sweep),
             **{name: [row.get(name) for row in rows] for name in ("status", "error")},
-            "stale": [bool(cell.run and cell.run.summary.get("stale")) for cell in sweep.cells],
+            "stale": [cell.status == "stale" for cell in sweep.cells],
             **{name: np.array([row.get(name) for row in rows], float) for name in ("diverged_round", *numeric)},
+            "conditions": [
+                cell.conditions and json.dumps(cell.conditions, separators=(",", ":")) for cell in sweep.cells
+            ],
         }
     )
+    stated = (cell.run.summary.get("higher_is_better", {}) for cell in sweep.cells if cell.run)
+    if directions := {_final_column(name): way for each in stated for name, way in each.items()}:
+        table.attrs["higher_is_better"] = directions
     if not sweep.tuned:
         return table, []
     choices = choose(table, [column_of(axis) for axis in sweep.axes if axis != "seed"], [*map(column_of, sweep.tuned)])
@@ -91,35 +117,52 @@ def finished_history(run: RunRecord | None, metric: str) -> pd.DataFrame | None:
 
 
 def cost_to_shared_target(
-    table: pd.DataFrame, histories: Sequence[pd.DataFrame | None], keys: list[str], metric: str, cost: str
+    table: pd.DataFrame, histories: Sequence[pd.DataFrame | None], keys: list[str], score: Score, cost: str
 ) -> np.ndarray:
-    """What each run spent to reach 90 % of the best score of any federated run that has the same `keys`."""
-    sign = score_named(metric).sign
-    best = sign * np.array([math.nan if one is None else metrics.best_score(one, metric) for one in histories])
+    """What each run spent to reach 90 % of the best score of any federated run that has the same `keys` and rows."""
+    way: dict[str, Any] = {"metric": score.column, "higher_is_better": score.higher_is_better}
+    best = score.sign * np.array([math.nan if one is None else metrics.best_score(one, **way) for one in histories])
     competes = np.isfinite(best) & ~table["centralised"].to_numpy(bool)
     costs = np.full(len(table), math.nan)
-    for runs in positions_by(table, keys).values():
+    for runs in positions_by(
+        table.assign(conditions=scored_alike(table, score.column)), [*keys, "conditions"]
+    ).values():
         if competes[runs].any():
-            target = metrics.target_from(sign * best[runs][competes[runs]].max(), sign)
+            target = metrics.target_from(score.sign * best[runs][competes[runs]].max(), score.sign)
             for run in runs:
                 if (history := histories[run]) is not None:
-                    costs[run] = metrics.cost_to_reach(history, target, metric, cost=cost)
+                    costs[run] = metrics.cost_to_reach(history, target, cost=cost, **way)
     return costs
 
 
-def _measured(run: RunRecord) -> dict[str, Any]:
+def is_final_score(column: str) -> bool:
+    """Whether a column of the results is the end of the history's score of that name, if there is one."""
+    return _final_column(column) == column and column not in _COSTS
+
+
+def _final_column(name: str) -> str:
+    """Where the results hold a column of the history. A user's metric that is named `auc` gives way to ours."""
+    return f"final_{name}" if name in _RESERVED and name not in (*_SCORES, *_COSTS) else name
+
+
+def _measured(cell: Cell, run: RunRecord) -> dict[str, Any]:
     summary, history = run.summary, run.history
-    score = main_score(history.columns)
-    scored = [name for name, kind in history.dtypes.items() if kind.kind in "fiu" and name not in ("round", *_RESERVED)]
-    row: dict[str, Any] = dict.fromkeys([score, f"best_{score}", *scored] if score in history else ())
+    score = main_score(history)
+    scored = [name for name, kind in history.dtypes.items() if kind.kind in "fiu" and name != "round"]
+    row: dict[str, Any] = dict.fromkeys(
+        [score, f"best_{score}", *map(_final_column, scored)] if score in history else ()
+    )
     row |= {name: summary.get(name) for name in ("status", "error", "diverged_round")}
     row |= {name: value for name, value in (summary.get("skew") or {}).items() if name in SKEWS}
     if len(history):
         row["rounds_run"] = history["round"].iloc[-1]
     if finished_history(run, score) is None:
         return row
-    row |= {name: metrics.final_score(history, name) for name in (score, *scored, *_COSTS) if name in history}
-    row |= {f"client_{name}": value for name, value in (summary.get("fairness") or {}).items()}
+    # Early stopping keeps its best model. The rounds after that one were still paid for.
+    kept = history[: summary["final"]["round"] + 1] if summary.get("final") else history
+    row |= {_final_column(name): metrics.final_score(history if name in _COSTS else kept, name) for name in scored}
+    if cell.conditions is None or CLIENT_ROWS in cell.conditions:  # format 1 scored clients on any test set
+        row |= {f"client_{name}": value for name, value in (summary.get("fairness") or {}).items()}
     best = metrics.best_score(history)
     return row | {
         f"best_{score}": best,

@@ -1,27 +1,44 @@
-"""What a score's column name says about it: which way is better, and how to print it."""
+"""The columns that hold scores: which is the main one, which way is better, and how to print it."""
 
 import math
 import re
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-_LOWER_IS_BETTER = re.compile(r"(^|_)(nmae|mae|mse|rmse|loss|error|seconds|mb|rounds?|fluctuation|sd)($|_)")
-_SHARE = re.compile(r"((best|val|finetuned|global)_)*(accuracy|balanced_accuracy|macro_f1|auroc|auprc)")
-_WORDS = {word: word.upper() for word in ("nmae", "auroc", "auprc", "auc", "f1", "mb", "hd", "jsd", "emd", "qhd")}
-_WORDS |= {"val": "validation", "finetuned": "fine-tuned"}
+import numpy as np
+import pandas as pd
+
+from fedjax_sim._errors import InputError
+
+_SHARES = ("accuracy", "balanced_accuracy", "macro_f1", "auroc", "auprc")
+_ERRORS = ("nmae", "raw_nmae", "mae", "rmse", "loss", "train_loss")
+_COSTS = ("seconds", "mb", "rounds_run", "rounds_to_accuracy", "rounds_to_shared_accuracy", "best_round")
+_HIGHER_IS_BETTER = dict.fromkeys((*_SHARES, "r2", "client_jain"), True) | dict.fromkeys((*_ERRORS, *_COSTS), False)
+_PREFIXES = re.compile(r"^((best|val|own|finetuned|global)_)+")
+_SUMMARIES = ("auc", "client_mean", "client_weighted_mean", "client_worst", "client_worst_tenth", "client_best_tenth")
+_SPREADS = ("client_sd", "fluctuation")
+_CAPITALS = ("nmae", "mae", "rmse", "auroc", "auprc", "auc", "f1", "mb", "hd", "jsd", "emd", "qhd")
+_WORDS = {word: word.upper() for word in _CAPITALS} | {"val": "validation", "finetuned": "fine-tuned", "r2": "R²"}
+_WORDS |= {"own": "clients' own"}
 
 
 class Score(NamedTuple):
     """A column of `history.csv` or `results.csv`."""
 
     column: str
-    higher_is_better: bool
+    higher_is_better: bool | None
+    """None if nobody has stated it."""
     scale: int
     """100 for a share that is stored in [0, 1] and shown in percent."""
     percent: bool
 
     @property
     def sign(self) -> int:
+        if self.higher_is_better is None:
+            raise InputError(
+                f"nothing says which way {self.column!r} is better: pass higher_is_better, or set that attribute on "
+                "the metric's function"
+            )
         return 1 if self.higher_is_better else -1
 
     @property
@@ -42,13 +59,36 @@ class Score(NamedTuple):
 
 
 def score_named(column: str) -> Score:
-    share = bool(_SHARE.fullmatch(column))
-    return Score(column, not _LOWER_IS_BETTER.search(column), 100 if share else 1, share or column.endswith("nmae"))
+    """One of our own columns. Any other has no direction, whatever it is called."""
+    name = column if column in _HIGHER_IS_BETTER else _PREFIXES.sub("", column)
+    return Score(
+        column, _HIGHER_IS_BETTER.get(name), 100 if name in _SHARES else 1, name in (*_SHARES, "nmae", "raw_nmae")
+    )
 
 
-def main_score(columns: Collection[str]) -> str:
-    """`nmae` for regression, otherwise `accuracy`."""
-    return "nmae" if "nmae" in columns and "accuracy" not in columns else "accuracy"
+def score_in(table: pd.DataFrame, column: str | None = None, higher_is_better: bool | None = None) -> Score:
+    """A column of a history or of results; by default the main score.
+
+    The direction of a user's own is `higher_is_better`, or else the one that its run left in `table.attrs`.
+    """
+    column, stated = column or main_score(table), table.attrs.get("higher_is_better", {})
+    score = score_named(column)
+    if own := [name for name in (column, column.removeprefix("val_")) if name in stated]:
+        score = Score(column, stated[own[0]], 1, False)
+    elif column in (*_SUMMARIES, *_SPREADS):  # of the main score, and in its units
+        main = score_named(main_score(table))
+        score = main._replace(column=column, higher_is_better=main.higher_is_better and column in _SUMMARIES)
+    return score if higher_is_better is None else score._replace(higher_is_better=higher_is_better)
+
+
+def main_score(table: pd.DataFrame | Mapping[str, Any], prefix: str = "") -> str:
+    """Of a table or a row: `accuracy`; for regression `nmae` or, wherever that is undefined, `mae`."""
+    accuracy, nmae, mae = (prefix + name for name in ("accuracy", "nmae", "mae"))
+    if accuracy in table or (nmae not in table and mae not in table):
+        return accuracy
+    if nmae not in table or (mae in table and np.any(pd.isna(table[nmae]) & pd.notna(table[mae]))):
+        return mae
+    return nmae
 
 
 def number(value: float, form: str, *, signed: bool = False) -> str:

@@ -33,7 +33,7 @@ def compare_sites(path: Source) -> pd.DataFrame:
 
 
 def site_comparison(study: Study) -> pd.DataFrame | None:
-    score = main_score(study.runs.columns)
+    score = main_score(study.runs)
     scored = {position: record for position, record in enumerate(study.records) if record and _has_own_rows(record)}
     alone = [study.runs[study.method].iloc[position] for position, record in scored.items() if _is_local(record)]
     federated = [label for label in study.labels[study.method] if label not in alone[:1]]
@@ -47,7 +47,10 @@ def site_comparison(study: Study) -> pd.DataFrame | None:
     margin = half_width(table["sd"], table["trials"], 0.95)
     most = 1 if score == "accuracy" else None
     table = table.assign(low=(table["mean"] - margin).clip(lower=0), high=(table["mean"] + margin).clip(upper=most))
-    paired = paired_differences(scores, keys, score, method="arm", reference=ALONE)
+    # Under this name the score is known to be from the clients' rows, and the arms to be the sweep's methods.
+    named = scores.rename(columns={score: f"own_{score}", "arm": study.method})
+    paired = paired_differences(named, keys, f"own_{score}", method=study.method, reference=ALONE)
+    paired = paired.rename(columns={study.method: "arm"})
     paired = paired.rename(columns={"low": "difference_low", "high": "difference_high"})[[*keys, "arm", *PAIRED]]
     table = table.merge(scores.groupby(keys, as_index=False)["test_size"].mean(), on=keys, how="left")
     return table.merge(paired, on=[*keys, "arm"], how="left")
@@ -87,6 +90,7 @@ def _site_scores(study: Study, scored: dict[int, RunRecord], alone: str, score: 
                     "arm": arm,
                     "seed": runs[position].get("seed", 0),
                     "status": runs[position]["status"],
+                    "conditions": runs[position]["conditions"],
                     score: own.get(column, math.nan),
                     "test_size": own.get("test_size", math.nan),
                 }

@@ -10,10 +10,12 @@ from pydantic import Field
 
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import checked
+from fedjax_sim.analysis._likeness import Likeness, scored_alike
 from fedjax_sim.analysis._metrics import column
-from fedjax_sim.analysis._scores import main_score, score_named
+from fedjax_sim.analysis._scores import main_score, score_in
 
 COUNTS = ("trials", "diverged", "failed", "unfinished", "missing")
+NOT_COMPARABLE = "not comparable"
 
 Keys = str | Sequence[str]
 
@@ -34,20 +36,28 @@ def summarise(results: pd.DataFrame, by: Keys = (), metric: str | None = None) -
 
 
 def times_best(
-    results: pd.DataFrame, by: Keys = (), metric: str | None = None, *, method: str = "algorithm"
+    results: pd.DataFrame,
+    by: Keys = (),
+    metric: str | None = None,
+    *,
+    method: str = "algorithm",
+    higher_is_better: bool | None = None,
 ) -> pd.Series:
     """For each method, the number of settings (combinations of `by`) in which its mean is the best.
 
-    An exact tie goes to the method listed first. The centralised baseline does not compete, a method with a diverged
-    or failed trial cannot win that setting, and a setting with unfinished runs is not counted yet.
+    An exact tie goes to the method listed first. The centralised baseline does not compete, and a method with a
+    diverged or failed trial cannot win that setting. A setting whose runs are unfinished or not comparable is left out.
     """
     keys, rivals = _as_list(by), without_baseline(results, method)
-    sign = score_named(metric or main_score(results.columns)).sign
-    summary = summarise(rivals, [*keys, method], metric)
+    score = score_in(results, metric or common_score(results, keys), higher_is_better)
+    summary, unlike = (
+        summarise(rivals, [*keys, method], score.column),
+        unlike_settings(rivals, keys, method, score.column),
+    )
     points = dict.fromkeys(summary[method], 0)
-    for rows in positions_by(summary, keys).values():
+    for labels, rows in positions_by(summary, keys).items():
         setting = summary.iloc[rows]
-        if not setting["unfinished"].any() and (best := leaders(setting, sign)):
+        if labels not in unlike and not setting["unfinished"].any() and (best := leaders(setting, score.sign)):
             points[setting[method].iloc[best[0]]] += 1
     return pd.Series(points, name="times_best", dtype=int).rename_axis(method)
 
@@ -61,42 +71,75 @@ def paired_differences(
     method: str = "algorithm",
     reference: Any = "fedavg",
     confidence: Annotated[float, Field(gt=0, lt=1)] = 0.95,
+    higher_is_better: bool | None = None,
 ) -> pd.DataFrame:
     """Each method's mean `difference` from the reference over runs that share a seed, in each setting of `by`.
 
     `low` and `high` are Student's t interval, widened by Bonferroni's rule so that all rows hold together with the
-    given confidence. `verdict` is `better` or `worse` where the interval excludes zero and `tie` where it does not;
-    `no interval` with a single pair, or differences that are all the same but not zero; and `diverged`, `failed` or
-    `unfinished` where a run on either side is. The centralised baseline takes part only as the reference.
+    given confidence. `verdict` is `better` or `worse` where the interval excludes zero (`higher` or `lower` for a
+    metric with no stated direction) and `tie` where it does not; `no interval` with a single pair, or differences that
+    are all the same but not zero; `diverged`, `failed` or `unfinished` where a run on either side is; and
+    `not comparable` where a pair differs in the condition that `differ_in` names. The centralised baseline takes part
+    only as the reference. `attrs["metric"]` is the column that was compared.
     """
     keys = _as_list(by)
     _require(results, [*keys, method])
     is_reference = results[method] == reference
     if not is_reference.any():
         raise unknown(f"reference for {method}", reference, results[method].unique())
+    score = score_in(results, metric or common_score(results, keys), higher_is_better)
     results = results[is_reference | ~is_baseline(results, method)]
-    values, outcomes = _outcomes(results, metric)
+    (values, outcomes), likeness = _outcomes(results, score.column), Likeness(results, score.column)
     seeds = results["seed"].to_numpy() if "seed" in results else np.zeros(len(results))
     cells = trials_by(results, [*keys, method])
     rows, sizes = [], []
     for (*setting, name), runs in cells.items():
         if name != reference:
             others = cells.get((*setting, reference), [])
-            by_seed = dict(zip(seeds[others], values[others], strict=True))
-            differences = values[runs] - [by_seed.get(seed, math.nan) for seed in seeds[runs]]
+            by_seed = dict(zip(seeds[others], others, strict=True))
+            pairs = [(run, by_seed[seeds[run]]) for run in runs if seeds[run] in by_seed]
+            unlike = likeness.first_difference(pairs, method)
+            own, theirs = values[np.array([] if unlike else pairs, int).reshape(-1, 2).T]
+            differences, whole = own - theirs, np.isfinite(own - theirs)
             counts = [int((outcomes[[*runs, *others]] == outcome).sum()) for outcome in COUNTS[1:4]]
-            rows.append([*setting, name, *mean_and_sd(differences), int(np.isfinite(differences).sum()), *counts])
-            sizes.append(np.abs(values[runs][np.isfinite(differences)]).max(initial=0))
-    table = pd.DataFrame(rows, columns=[*keys, method, "difference", "sd", "pairs", *COUNTS[1:4]])
+            rows.append([*setting, name, *mean_and_sd(differences), int(whole.sum()), *counts, unlike])
+            sizes.append(np.abs(own[whole]).max(initial=0))
+    table = pd.DataFrame(rows, columns=[*keys, method, "difference", "sd", "pairs", *COUNTS[1:4], "differ_in"])
     comparisons = max(1, int((table["pairs"] > 1).sum()))
     margin = half_width(table["sd"], table["pairs"], 1 - (1 - confidence) / comparisons)
     # Equal differences are what a small test set gives by chance. They say nothing of the spread.
     rounding = 1e-5 * np.array(sizes)  # a record's histories keep six digits
     margin[((table["sd"] <= rounding) & (table["difference"] != 0)).to_numpy()] = math.nan
     table["low"], table["high"] = table["difference"] - margin, table["difference"] + margin
-    sign = score_named(metric or main_score(results.columns)).sign
-    table["verdict"] = [_verdict(row, sign) for row in table.to_dict("records")]
-    return table[[*keys, method, "difference", "low", "high", "verdict", "pairs", *COUNTS[1:4]]]
+    table["verdict"] = [_verdict(row, score.higher_is_better) for row in table.to_dict("records")]
+    table = table[[*keys, method, "difference", "low", "high", "verdict", "pairs", *COUNTS[1:4], "differ_in"]]
+    table.attrs["metric"] = score.column
+    return table
+
+
+def common_score(results: pd.DataFrame, keys: Sequence[str]) -> str:
+    """The column by which methods are compared unless one is named.
+
+    A personalised method's main score is its clients' mean on their own rows, and a global model's is on the test set.
+    Where the two kinds meet, all are compared by their clients' mean.
+    """
+    main = main_score(results)
+
+    def is_mixed(name: str) -> bool:
+        rows = scored_alike(results, name)
+        trials = positions_by(results, [*keys, *(["seed"] if "seed" in results else [])]).values()
+        return any(len({rows[run] for run in runs} - {None}) > 1 for runs in trials)
+
+    of_clients = "client_weighted_mean"
+    has_it = of_clients in results and results[of_clients].notna().sum() == results[main].notna().sum()
+    return of_clients if has_it and is_mixed(main) and not is_mixed(of_clients) else main
+
+
+def unlike_settings(results: pd.DataFrame, keys: Sequence[str], method: str, metric: str) -> set[tuple[Any, ...]]:
+    """The combinations of `keys` in which two methods' runs of one seed are not comparable."""
+    likeness = Likeness(results, metric)
+    trials = positions_by(results, [*keys, *(["seed"] if "seed" in results else [])])
+    return {labels[: len(keys)] for labels, runs in trials.items() if likeness.first_among(runs, method)}
 
 
 def half_width(sd: Any, trials: Any, confidence: float) -> np.ndarray:
@@ -145,19 +188,22 @@ def trials_by(results: pd.DataFrame, keys: Sequence[str]) -> dict[tuple[Any, ...
         raise InputError(f"a key is named twice among: {', '.join(keys)}")
     groups = positions_by(results, keys)
     seeds = results["seed"].to_numpy() if "seed" in results else None
+    likeness = Likeness(results, None)
     for labels, runs in groups.items():
+        where = ", ".join(f"{key} = {label}" for key, label in zip(keys, labels, strict=True)) or "the table"
         if len(runs) > (1 if seeds is None else len(set(seeds[runs]))):
-            where = ", ".join(f"{key} = {label}" for key, label in zip(keys, labels, strict=True)) or "the table"
             raise InputError(
                 f"several runs share a seed in {where}: name every swept key but seed in `by`, "
                 "and after tuning keep only the rows that are `chosen`"
             )
+        if condition := likeness.first_among(runs, "seed"):
+            raise InputError(f"the runs in {where} differ in their {condition}, and so are not trials of one thing")
     return groups
 
 
 def _outcomes(results: pd.DataFrame, metric: str | None) -> tuple[np.ndarray, np.ndarray]:
     """Each run's value, NaN unless it is done, and which of `COUNTS` it falls under."""
-    values = column(results, metric or main_score(results.columns))
+    values = column(results, metric or main_score(results))
     status = results["status"].to_numpy(object) if "status" in results else np.full(len(results), "done")
     done = status == "done"
     outcomes = np.select(
@@ -168,7 +214,9 @@ def _outcomes(results: pd.DataFrame, metric: str | None) -> tuple[np.ndarray, np
     return np.where(done, values, math.nan), outcomes
 
 
-def _verdict(row: dict[Any, Any], sign: int) -> str:
+def _verdict(row: dict[Any, Any], higher_is_better: bool | None) -> str:
+    if isinstance(row["differ_in"], str):
+        return NOT_COMPARABLE
     for outcome in COUNTS[1:4]:
         if row[outcome]:
             return outcome
@@ -176,7 +224,9 @@ def _verdict(row: dict[Any, Any], sign: int) -> str:
         return "no interval"
     if row["low"] <= 0 <= row["high"]:
         return "tie"
-    return "better" if sign * row["difference"] > 0 else "worse"
+    if higher_is_better is None:
+        return "higher" if row["difference"] > 0 else "lower"
+    return "better" if (row["difference"] > 0) == higher_is_better else "worse"
 
 
 def _as_list(by: Keys) -> list[str]:

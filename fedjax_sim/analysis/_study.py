@@ -3,17 +3,19 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim.analysis import _axes as axes
-from fedjax_sim.analysis._results import Source, as_sweep, column_of, finished_history, tabulate
-from fedjax_sim.analysis._scores import Score, main_score, score_named
-from fedjax_sim.analysis._statistics import positions_by
+from fedjax_sim.analysis._results import Source, as_sweep, column_of, finished_history, is_final_score, tabulate
+from fedjax_sim.analysis._scores import Score, main_score, score_in
+from fedjax_sim.analysis._statistics import common_score, positions_by
 from fedjax_sim.analysis._tuning import Choice
-from fedjax_sim.runs._records import RunRecord, SweepRecord
+from fedjax_sim.runs._records import RunRecord
+from fedjax_sim.runs._sweep_records import SweepRecord
 
 Labels = tuple[str, ...]
 Layout = str | Sequence[str] | None
@@ -61,15 +63,19 @@ class Study:
         """The history of each run that is done."""
         return [finished_history(record, self.curve.column) for record in self.records]
 
-    def measure(self, metric: Callable[[pd.DataFrame, str], float | None]) -> np.ndarray:
+    def measure(self, metric: Callable[..., float | None], **options: Any) -> np.ndarray:
         """`metric(history, column)` of each run that is done, and NaN for the others."""
-        return np.array(
-            [math.nan if one is None else metric(one, self.curve.column) for one in self.histories()], float
-        )
+        values = [math.nan if one is None else metric(one, self.curve.column, **options) for one in self.histories()]
+        return np.array(values, float)
 
 
 def lay_out(
-    path: Source, rows: Layout = None, columns: Layout = None, metric: str | None = None, reference: str | None = None
+    path: Source,
+    rows: Layout = None,
+    columns: Layout = None,
+    metric: str | None = None,
+    reference: str | None = None,
+    higher_is_better: bool | None = None,
 ) -> Study:
     sweep = as_sweep(path)
     everything, choices = tabulate(sweep)
@@ -97,7 +103,10 @@ def lay_out(
     if not across:
         across = [key for key in labels if key not in down] if method in down else [method] if settings else []
     records = [sweep.cells[position].run for position in runs.index]
-    score, curve = _scores(everything, records, metric, [*keys, *sweep.tuned, "seed"])
+    if metric is None and higher_is_better is not None:
+        raise InputError("higher_is_better is for a metric of your own: name it with --metric")
+    metric = metric or _usual_metric(runs, settings)
+    score, curve = _scores(everything, records, metric, higher_is_better, [*keys, *sweep.tuned, "seed"])
     return Study(
         sweep,
         everything,
@@ -182,19 +191,19 @@ def _usual_reference(runs: pd.DataFrame, records: list[RunRecord | None], method
     return runs[method].iloc[min(rivals, key=distance)] if runs[method].iloc[rivals].nunique() > 1 else None
 
 
+def _usual_metric(runs: pd.DataFrame, settings: list[str]) -> str:
+    """Where clients have rows of their own, the history follows their mean round by round, as `own_accuracy`."""
+    metric, own = common_score(runs, settings), f"own_{main_score(runs)}"
+    return own if metric != main_score(runs) and own in runs and runs[own].count() == runs[metric].count() else metric
+
+
 def _scores(
-    results: pd.DataFrame, records: list[RunRecord | None], metric: str | None, keys: list[str]
+    results: pd.DataFrame, records: list[RunRecord | None], metric: str, higher_is_better: bool | None, keys: list[str]
 ) -> tuple[Score, Score]:
-    usual = score_named(main_score(results.columns))
-    if metric is None:
-        return usual, usual
     # The shared target depends on what is compared, and has a table of its own.
     known = [name for name in results.select_dtypes("number") if name not in (*keys, "rounds_to_shared_accuracy")]
     if metric not in known:
         raise unknown("metric", metric, known)
-    score = score_named(metric)
-    if metric == "auc" or (metric.startswith("client_") and metric != "client_jain") or metric == "fluctuation":
-        spread = metric in ("client_sd", "fluctuation")
-        score = usual._replace(column=metric, higher_is_better=usual.higher_is_better and not spread)
-    followed = metric not in ("mb", "seconds") and any(record and metric in record.history for record in records)
-    return score, score if followed else usual
+    score = score_in(results, metric, higher_is_better)
+    followed = is_final_score(metric) and any(record and metric in record.history for record in records)
+    return score, score if followed else score_in(results)

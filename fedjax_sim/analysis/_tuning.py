@@ -34,9 +34,9 @@ def choose(results: pd.DataFrame, axes: list[str], tuned: list[str]) -> list[Cho
 def _choice(labels: tuple[Any, ...], runs: list[int], grid: pd.DataFrame, tuned: list[str]) -> Choice:
     keys = [key for key in tuned if grid[key].notna().any()]
     points = positions_by(grid, keys)
-    scores = [name for name in ("accuracy", "nmae") if f"val_{name}" in grid and grid[f"val_{name}"].notna().any()]
-    metric = f"val_{main_score(scores)}"
-    summary = summarise(grid if scores else grid.assign(**{metric: float("nan")}), keys, metric)
+    known = grid.dropna(axis=1, how="all")
+    metric = main_score(known, "val_")
+    summary = summarise(grid if metric in known else grid.assign(**{metric: float("nan")}), keys, metric)
     best = leaders(summary, score_named(metric).sign)
     values, trials = list(points.items())[best[0] if best else int(summary["trials"].argmax())]
     point = dict(zip(keys, values, strict=True))

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import io
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -83,8 +84,10 @@ def inspect(config: Config, overrides: Overrides = None, out: Out = None) -> Non
     """Split, measure and plot, without training. The config needs only data and partition."""
     changes, out = _prepare(config, overrides, out, suffix="-inspect")
     from fedjax_sim.experiment._inspect import inspect
+    from fedjax_sim.experiment._plugins import exit_is_failure
 
-    print(inspect(config, out, changes))
+    with exit_is_failure():
+        print(inspect(config, out, changes))
 
 
 @app.command()
@@ -94,11 +97,20 @@ def report(
     columns: Annotated[str | None, typer.Option(metavar="AXIS", help="The axis across the tables.")] = None,
     metric: Annotated[str | None, typer.Option(metavar="NAME", help="The score to compare by.")] = None,
     reference: Annotated[str | None, typer.Option(metavar="LABEL", help="What the others are compared with.")] = None,
+    higher_is_better: Annotated[
+        bool | None,
+        typer.Option("--higher-is-better/--lower-is-better", help="For a metric that does not state it itself."),
+    ] = None,
 ) -> None:
     """Write report.html, with its tables and figures beside it."""
     from fedjax_sim.analysis import report
 
-    print(report(folder, rows=rows.split(",") if rows else None, columns=columns, metric=metric, reference=reference))
+    down = rows.split(",") if rows else None
+    print(
+        report(
+            folder, rows=down, columns=columns, metric=metric, reference=reference, higher_is_better=higher_is_better
+        )
+    )
 
 
 @app.command("list")
@@ -127,12 +139,14 @@ def main() -> None:
     log.setLevel(logging.INFO)
     try:
         sys.exit(app(prog_name="fedjax-sim"))
-    except (InputError, WriteError) as error:
+    except (InputError, WriteError, ConnectionError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except SystemExit as stop:
         if stop.code == 130:  # Typer's word for Ctrl-C
-            sys.exit("Interrupted. Repeat the command to resume.")
+            print("Interrupted. Repeat the command to resume.", file=sys.stderr, flush=True)
+            sys.stdout.flush()
+            os._exit(1)  # all is saved, and Python would wait for any thread that is still inside a compiled call
         raise
     finally:
         log.removeHandler(handler)
@@ -159,13 +173,14 @@ def _prepare(
 ) -> tuple[dict[str, Any], Path]:
     from fedjax_sim.experiment import _overrides
     from fedjax_sim.experiment._environment import set_up_own_process
-    from fedjax_sim.experiment._sweeps._grid import safe_name
+    from fedjax_sim.experiment._sweeps._grid import distinct_name
 
     set_up_own_process()
     changes = _overrides.parse(overrides or ())
     # Those that may change on a resume stay out of the name.
     free = ("rounds", "engine.", "sweep.", "data.root")
     named = sorted(f"{key}={value}" for key, value in changes.items() if not key.startswith(free))
-    return changes, out or Path(
-        "out", "_".join([config.stem + suffix, *([safe_name("_".join(named))] if named else [])])
-    )
+    words = "_".join(named)
+    if out is None:
+        out = Path("out", "_".join([config.stem + suffix, *([distinct_name(words)] if named else [])]))
+    return changes, out

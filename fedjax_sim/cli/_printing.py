@@ -21,17 +21,17 @@ if TYPE_CHECKING:
 def describe_run(run: "Run") -> str:
     from fedjax_sim.data._report import describe
 
-    summary, main = run.summary, main_score(run.history.columns)
-    final, best = summary["final"], summary["best"]
+    summary, main = run.summary, main_score(run.history)
+    final, last = summary["final"], run.history.iloc[-1]
     skew = ", ".join(f"{name} {value:.3g}" for name, value in summary["skew"].items() if value is not None)
     ending = "stopped early after" if summary["stopped_early"] else "after"
     score = "undefined" if final[main] is None else f"{final[main]:.4f}"
+    kept = f", from round {final['round']}, the best on the validation rows" if final["round"] < last["round"] else ""
     lines = [
         describe(summary["data"]),
         f"{len(run.clients)} clients" + (f": {skew}" if skew else ""),
-        f"{main} {score} {ending} {final['round']} rounds"
-        + (f" (best {best[main]:.4f}, in round {best['round']})" if best else ""),
-        f"{final['seconds']:.1f} s of training, {final['mb']:,.1f} MB sent",
+        f"{main} {score} {ending} {last['round']:.0f} rounds{kept}",
+        f"{last['seconds']:.1f} s of training, {last['mb']:,.1f} MB sent",
         f"Results: {run.path}",
     ]
     return "\n".join(filter(None, lines))

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,21 +15,21 @@ from fedjax_sim.engine import _scores
 from fedjax_sim.engine._federation import Federation
 from fedjax_sim.engine._inference import infer
 from fedjax_sim.engine._objective import Objective
+from fedjax_sim.engine._scored_rows import Rows, ScoredRows, positive_class
 from fedjax_sim.engine._store import targets
 from fedjax_sim.engine._threads import in_order
 
 Metric = Callable[[np.ndarray, np.ndarray], float]
 ModelOf = Callable[[int], Variables]
 Scores = dict[str, float]
-_Outcome = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-class _Rows(NamedTuple):
-    """Rows of the training or of the test set, and their owners where they have any."""
+class _Outputs(NamedTuple):
+    """Of some rows. For regression the first two are in the target's own units."""
 
-    from_test: bool
-    rows: np.ndarray
-    owner: np.ndarray | None
+    predicted: np.ndarray
+    actual: np.ndarray
+    losses: np.ndarray
 
 
 @dataclass
@@ -38,86 +38,106 @@ class Evaluator:
     federation: Federation
     metrics: Mapping[str, Metric]
     threads: int
+    positive_label: Any = None
 
     def __post_init__(self) -> None:
-        for name in self.metrics.keys() & {
-            *_scores.CLASSIFICATION,
-            "nmae",
-            "loss",
-            "round",
-            "train_loss",
-            "seconds",
-            "mb",
-        }:
-            raise InputError(f"the metric {name!r} has the name of a built-in column; give it another")
-        clients = self.federation.clients
-        self._data, self._clients = clients.data, clients
-        self.main = "nmae" if self.objective.regression else "accuracy"
-        self._test = _Rows(True, np.arange(len(self._data.y_test)), None)
-        self._validation = _owned(False, clients.validation, clients.owner)
-        test_owner = clients.test_owner
-        # A client is scored on its hold-out, else on its test rows, else on the test set in its own mix of classes.
-        self._own = _owned(False, clients.holdout, clients.owner)
-        if self._own is None and test_owner is not None:
-            self._own = _owned(True, test_owner >= 0, test_owner)
-        self.client_rows = "test set" if self._own is None else "own test rows" if self._own.from_test else "hold-out"
+        self._clients = self.federation.clients
+        self._data = self._clients.data
+        self.rows = ScoredRows(self._clients)
+        self.main = self.rows.main_score
+        self.positive = positive_class(self._data, self.positive_label)
+        # A user's own `mae`, `rmse` or `r2` takes the place of ours, unless the run is judged by it.
+        taken = {*_scores.CLASSIFICATION, "nmae", self.main, "loss", "raw_nmae", "round", "train_loss", "seconds", "mb"}
+        for name in self.metrics:
+            if name.removeprefix("val_").removeprefix("own_") in taken:
+                raise InputError(f"the metric {name!r} has the name of a built-in column; give it another")
 
     def of_global(self, variables: Variables) -> Scores:
-        scores = self._score(variables, self._test, self.threads)
-        return scores | (_prefixed(self._score(variables, self._validation, self.threads)) if self._validation else {})
+        rows = self.rows
+        tested = self._run(variables, rows.test, self.threads)
+        scores = self._summarise(tested) | self._raw(tested, rows.test)
+        if rows.validation:
+            scores |= _prefixed(self._score(variables, rows.validation, self.threads))
+        if rows.own:  # the figure that can be set beside a personalised method's
+            own = (
+                _Outputs(*(values[rows.own.rows] for values in tested))
+                if rows.own.from_test
+                else self._run(variables, rows.own, self.threads)
+            )
+            scores |= self._mean(pd.DataFrame({f"own_{self.main}": self._by_owner(own, rows.own)}))
+        return scores
 
     def of_personal(self, model_of: ModelOf) -> Scores:
         """Each score's mean over the clients for which it is defined, weighted by their training rows."""
-        scores = self._mean(self._each(model_of, self._own))
-        return scores | (_prefixed(self._mean(self._each(model_of, self._validation))) if self._validation else {})
+        rows = self.rows
+        scores = self._mean(self._each(model_of, rows.own, rows.by_class_mix))
+        if rows.validation:
+            scores |= _prefixed(self._mean(self._each(model_of, rows.validation)))
+        return scores | ({f"own_{self.main}": scores[self.main]} if rows.own else {})
 
     def clients_of_global(self, variables: Variables) -> pd.DataFrame:
-        rows, count = self._own or self._test, len(self._clients)
-        outputs, actual, _ = self._run(variables, rows, self.threads)
-        errors = np.abs(outputs - actual) if self.objective.regression else outputs.argmax(axis=1) != actual
-        with np.errstate(invalid="ignore", divide="ignore"):
-            if rows.owner is not None:
-                wrong = np.bincount(rows.owner, errors, count)
-                level = np.bincount(rows.owner, actual if self.objective.regression else None, count)
-            elif self.objective.regression:
-                wrong, level = np.full(count, errors.sum()), np.full(count, actual.sum())
-            else:
-                tested = np.bincount(actual, minlength=self._data.classes)
-                miss_rate = np.bincount(actual, errors, self._data.classes) / np.maximum(tested, 1)
-                labels, owner = self._data.y_train[self._clients.rows], self._clients.owner[self._clients.rows]
-                wrong, level = (
-                    np.bincount(owner, miss_rate[labels], count),
-                    np.bincount(owner, tested[labels] > 0, count),
-                )
-            rate = np.where(level > 0, wrong / level, np.nan)
-        return self._table(100 * rate if self.objective.regression else 1 - rate)
+        if own := self.rows.own:
+            return self._table(self._by_owner(self._run(variables, own, self.threads), own))
+        if self.rows.by_class_mix:
+            return self._table(self._by_class_mix(self._run(variables, self.rows.test, self.threads)))
+        return self._table(np.full(len(self._clients), np.nan))
 
     def clients_of_personal(self, model_of: ModelOf) -> pd.DataFrame:
         """Also each client's score on the plain test set, which shows what personalising gave up."""
-        table = self._table(self._each(model_of, self._own)[self.main].to_numpy())
-        table[f"global_{self.main}"] = self._each(model_of, None, mixed=False)[self.main]
-        return table
+        own = np.full(len(self._clients), np.nan)
+        if self.rows.for_clients:
+            own = self._each(model_of, self.rows.own, self.rows.by_class_mix)[self.main].to_numpy()
+        return self._table(own).assign(**{f"global_{self.main}": self._each(model_of, None)[self.main]})
+
+    def _by_owner(self, outputs: _Outputs, rows: Rows) -> np.ndarray:
+        """(K,) the main score of each client on its part of `rows`."""
+        assert rows.owner is not None
+        count = len(self._clients)
+        level = np.bincount(rows.owner, outputs.actual if self.main == "nmae" else None, count)
+        return self._from_errors(np.bincount(rows.owner, self._errors(outputs), count), level)
+
+    def _by_class_mix(self, tested: _Outputs) -> np.ndarray:
+        """(K,) the main score on the test set, with each class weighted by the client's share of it."""
+        count, errors = len(self._clients), self._errors(tested)
+        if self.objective.regression:
+            level = tested.actual.sum() if self.main == "nmae" else len(errors)
+            return self._from_errors(np.full(count, errors.sum()), np.full(count, level))
+        in_class = np.bincount(tested.actual, minlength=self._data.classes)
+        miss_rate = np.bincount(tested.actual, errors, self._data.classes) / np.maximum(in_class, 1)
+        labels, owner = self._data.y_train[self._clients.rows], self._clients.owner[self._clients.rows]
+        wrong, level = np.bincount(owner, miss_rate[labels], count), np.bincount(owner, in_class[labels] > 0, count)
+        return self._from_errors(wrong, level)
+
+    def _errors(self, outputs: _Outputs) -> np.ndarray:
+        if self.objective.regression:
+            return np.abs(outputs.predicted - outputs.actual)
+        return outputs.predicted.argmax(axis=1) != outputs.actual
+
+    def _from_errors(self, wrong: np.ndarray, level: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            rate = np.where(level > 0, wrong / level, np.nan)
+        return {"accuracy": 1 - rate, "nmae": 100 * rate, "mae": rate}[self.main]
 
     def _table(self, scores: np.ndarray) -> pd.DataFrame:
-        owner = self._own.owner if self._own else None
-        tested = len(self._test.rows) if owner is None else np.bincount(owner, minlength=len(self._clients))
-        return pd.DataFrame({self.main: scores, "test_size": tested})
+        own, tested = self.rows.own, len(self.rows.test.rows) if self.rows.by_class_mix else 0
+        sizes = np.bincount(own.owner, minlength=len(self._clients)) if own and own.owner is not None else tested
+        return pd.DataFrame({self.main: scores, "test_size": sizes})
 
-    def _each(self, model_of: ModelOf, rows: _Rows | None, mixed: bool = True) -> pd.DataFrame:
+    def _each(self, model_of: ModelOf, rows: Rows | None, mixed: bool = False) -> pd.DataFrame:
         """A row of scores per client: on its part of `rows`, or with none on the test set."""
         count = len(self._clients)
         bounds = np.searchsorted(rows.owner, np.arange(count + 1)) if rows and rows.owner is not None else None
-        untrained: dict[int, _Outcome] = {}  # clients that have never trained share one model
+        untrained: dict[int, _Outputs] = {}  # clients that have never trained share one model
 
         def score(client: int) -> Scores:
             variables = model_of(client)
             if rows and bounds is not None:
                 own = rows._replace(rows=rows.rows[bounds[client] : bounds[client + 1]])
                 return self._score(variables, own, 1, most=64) if len(own.rows) else {}
-            outcome = untrained.get(id(variables)) or self._run(jax.device_put(variables), self._test, 1)
+            tested = untrained.get(id(variables)) or self._run(jax.device_put(variables), self.rows.test, 1)
             if variables is common:
-                untrained[id(variables)] = outcome
-            return self._summarise(*outcome, self._mix(client) if mixed and not self.objective.regression else None)
+                untrained[id(variables)] = tested
+            return self._summarise(tested, self._mix(client) if mixed and not self.objective.regression else None)
 
         common = model_of(-1)
         return pd.DataFrame(list(in_order(score, range(count), self.threads, 4 * self.threads)))
@@ -132,47 +152,41 @@ class Evaluator:
         sizes = self._clients.sizes
         return (each.mul(sizes, axis=0).sum(min_count=1) / each.notna().mul(sizes, axis=0).sum()).to_dict()
 
-    def _score(self, variables: Variables, rows: _Rows, threads: int, most: int | None = None) -> Scores:
-        outcome = self._run(variables, rows, threads, most)
-        return self._summarise(*outcome, None) | self._raw(outcome[0], rows)
+    def _score(self, variables: Variables, rows: Rows, threads: int, most: int | None = None) -> Scores:
+        outputs = self._run(variables, rows, threads, most)
+        return self._summarise(outputs) | self._raw(outputs, rows)
 
-    def _raw(self, predicted: np.ndarray, rows: _Rows) -> Scores:
+    def _raw(self, outputs: _Outputs, rows: Rows) -> Scores:
         """The error against the test targets as measured, where outliers were taken out of them."""
         raw = self._data.raw_y_test
-        return {"raw_nmae": _scores.nmae(predicted, raw[rows.rows])} if rows.from_test and raw is not None else {}
+        if raw is None or not rows.from_test:
+            return {}
+        return {"raw_nmae": _scores.nmae(outputs.predicted, raw[rows.rows])}
 
-    def _run(self, variables: Variables, rows: _Rows, threads: int, most: int | None = None) -> _Outcome:
-        """Outputs, true values and losses; for regression the first two are in the target's own units."""
+    def _run(self, variables: Variables, rows: Rows, threads: int, most: int | None = None) -> _Outputs:
         x, y = self.federation.inputs[rows.from_test], self._targets[rows.from_test]
         outputs, losses = infer(self.objective, variables, x, y, rows.rows, threads, most)
-        actual = (self._data.y_test if rows.from_test else self._data.y_train)[rows.rows]
         with np.errstate(over="ignore"):
-            return self._data.target_scaling.decode(outputs) if self.objective.regression else outputs, actual, losses
+            predicted = self._data.target_scaling.decode(outputs) if self.objective.regression else outputs
+        return _Outputs(predicted, self.rows.actual(rows), losses)
 
-    def _summarise(self, outputs: np.ndarray, actual: np.ndarray, losses: np.ndarray, mix: np.ndarray | None) -> Scores:
+    def _summarise(self, outputs: _Outputs, mix: np.ndarray | None = None) -> Scores:
         if mix is not None and not mix.any():
             return {}
+        predicted, actual, losses = outputs
         if self.objective.regression:
-            scores = {"nmae": _scores.nmae(outputs, actual)}
+            scores = _scores.regression(predicted, actual) | ({"nmae": np.nan} if self.main == "mae" else {})
         else:
-            scores = _scores.classification(outputs, actual, mix)
+            scores = _scores.classification(predicted, actual, mix, self.positive)
         # An overflowed loss must not pass for an undefined one, which a mean over clients would skip.
         losses = np.where(np.isnan(losses), np.inf, losses.astype(np.float64))
         counted = slice(None) if mix is None else mix[actual] > 0
         scores["loss"] = float(np.average(losses[counted], weights=None if mix is None else mix[actual][counted]))
-        return scores | {name: _number(name, metric(outputs, actual)) for name, metric in self.metrics.items()}
+        return scores | {name: _number(name, metric(predicted, actual)) for name, metric in self.metrics.items()}
 
     @functools.cached_property
     def _targets(self) -> tuple[np.ndarray, np.ndarray]:
         return targets(self._data, self._data.y_train), targets(self._data, self._data.y_test)
-
-
-def _owned(from_test: bool, mask: np.ndarray | None, owner: np.ndarray) -> _Rows | None:
-    if mask is None or not mask.any():
-        return None
-    rows = np.flatnonzero(mask)
-    rows = rows[np.argsort(owner[rows], kind="stable")]
-    return _Rows(from_test, rows, owner[rows])
 
 
 def _prefixed(scores: Scores) -> Scores:

@@ -3,18 +3,24 @@
 import numpy as np
 
 CLASSIFICATION = ("accuracy", "balanced_accuracy", "macro_f1", "auroc", "auprc")
+REGRESSION = ("nmae", "mae", "rmse", "r2")
 
 
 def classification(
-    outputs: np.ndarray, labels: np.ndarray, class_weights: np.ndarray | None = None
+    outputs: np.ndarray, labels: np.ndarray, class_weights: np.ndarray | None = None, positive: int = 1
 ) -> dict[str, float]:
-    """outputs: (N, C) logits. A row counts as `class_weights[label]` rows, to imitate another mix of classes."""
+    """The scores of (N, C) logits.
+
+    Args:
+        class_weights: a row counts as `class_weights[label]` rows, to imitate another mix of classes.
+        positive: of two classes, the one that the ranking scores are of.
+    """
     classes, predicted = outputs.shape[1], outputs.argmax(axis=1)
     weight = np.ones(classes) if class_weights is None else class_weights
     confusion = np.bincount(labels * classes + predicted, minlength=classes**2).reshape(classes, -1) * weight[:, None]
     hits, actual, called = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
     present, seen = actual > 0, actual + called > 0
-    auroc, auprc = _ranking(outputs, labels, class_weights, present)
+    auroc, auprc = _ranking(outputs, labels, class_weights, present, positive)
     return {
         "accuracy": float(hits.sum() / actual.sum()),
         "balanced_accuracy": float(np.mean(hits[present] / actual[present])),
@@ -24,6 +30,19 @@ def classification(
     }
 
 
+def regression(predicted: np.ndarray, actual: np.ndarray) -> dict[str, float]:
+    """In the target's own units. R² is the share of these targets' variance that the predictions explain."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        errors = predicted - actual
+        squared, variance = np.mean(errors**2), actual.var(dtype=np.float64)
+        return {
+            "nmae": nmae(predicted, actual),
+            "mae": float(np.abs(errors).mean()),
+            "rmse": float(np.sqrt(squared)),
+            "r2": float(1 - squared / variance) if np.ptp(actual) else np.nan,
+        }
+
+
 def nmae(predicted: np.ndarray, actual: np.ndarray) -> float:
     """The mean absolute error as a percentage of the mean target (Stadler et al. 2017)."""
     level = actual.mean(dtype=np.float64)
@@ -31,9 +50,9 @@ def nmae(predicted: np.ndarray, actual: np.ndarray) -> float:
 
 
 def _ranking(
-    outputs: np.ndarray, labels: np.ndarray, class_weights: np.ndarray | None, present: np.ndarray
+    outputs: np.ndarray, labels: np.ndarray, class_weights: np.ndarray | None, present: np.ndarray, positive: int
 ) -> tuple[float, float]:
-    """AUROC and average precision of each class against the rest, averaged; of class 1 alone if there are two."""
+    """AUROC and average precision of each class against the rest, averaged; of `positive` alone if there are two."""
     if present.sum() < 2 or not np.isfinite(outputs).all():
         return np.nan, np.nan
     # The bits of a positive float sort as it does. Its sign bit makes room for the label, so one sort orders both.
@@ -64,7 +83,7 @@ def _ranking(
         below = np.cumsum(np.pad(weights, ((0, 0), (1, 0))), axis=1) / np.where(present, class_weights, 1)[:, None]
         under, up_to, negatives = below[of_class, lower - start], below[of_class, places - start], below[of_class, -1]
     found = ends[of_class] - first_equal
-    scored = np.flatnonzero(present) if len(present) > 2 else [1]
+    scored = np.flatnonzero(present) if len(present) > 2 else [positive]
     auroc, auprc = (
         float(np.mean(np.bincount(of_class, terms, len(keys))[scored] / counts[scored]))
         for terms in ((under + up_to) / (2 * negatives), found / (found + negatives - under))

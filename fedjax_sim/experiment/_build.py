@@ -1,18 +1,15 @@
 """From a resolved config to the objects that it names."""
 
 import dataclasses
-import hashlib
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from fedjax_sim import data, partition
-from fedjax_sim._errors import InputError
 from fedjax_sim._options import options_of
 from fedjax_sim.experiment import _plugins
 from fedjax_sim.experiment._config import Config, plugin_names, settings
+from fedjax_sim.experiment._initial_weights import InitialWeights, initial_weights
 from fedjax_sim.experiment._sections import SECTIONS
 
 if TYPE_CHECKING:
@@ -74,10 +71,15 @@ class Builder:
             clients = partition.hold_out(clients, **config["holdout"], seed=config["seed"])
         return clients
 
+    def initial_weights(self, config: Config) -> InitialWeights:
+        return initial_weights(config, self.clients(config))
+
     def training(self, config: Config) -> "Training":
         """The run, checked and ready to start."""
         from fedjax_sim.engine._compiling import unchanging_code
 
+        if any(_plugins.is_live(name, self.folder(config)) for name in plugin_names(config)):
+            return self._training(config)
         with unchanging_code():
             return self._training(config)
 
@@ -102,9 +104,10 @@ class Builder:
             evaluate_every=evaluation["every"],
             finetune_epochs=evaluation["finetune_epochs"],
             metrics={_metric_name(m): _parts.part("evaluation.metrics", m, folder) for m in evaluation["metrics"]},
+            **({} if evaluation["positive_class"] is None else {"positive_class": evaluation["positive_class"]}),
             callback=_parts.callback(config["callback"], folder),
             attack=_parts.attack(config["attack"], folder),
-            initial_variables=_earlier_variables(config["initial_weights"]),
+            initial_variables=self.initial_weights(config).variables,
             threads=self.threads if self.threads and engine["threads"] == "auto" else engine["threads"],
             **{key: engine[key] for key in ("width", "kernel", "debug")},
             **{key: value for key, value in client.items() if f"client.{key}" not in SECTIONS},
@@ -112,35 +115,6 @@ class Builder:
             loss=_parts.part("client.loss", client["loss"], folder),
             **config["early_stopping"] or {},
         )
-
-    def checksums(self, config: Config) -> dict[str, Any]:
-        """Of all that a run depends on beyond its config."""
-        return {
-            "data": self.dataset(config).checksum,
-            "partition": hashlib.sha256(self.clients(config).owner.astype(np.int64).data).hexdigest(),
-            "plugins": self.plugin_checksums(config),
-            "initial_weights": _digest(_earlier_variables(config["initial_weights"])),
-        }
-
-    def plugin_checksums(self, config: Config) -> dict[str, str]:
-        return {name: _plugins.checksum(name, self.folder(config)) for name in plugin_names(config)}
-
-
-def _earlier_variables(run: str | None) -> Any:
-    from fedjax_sim.runs._checkpoints import restore
-
-    if run is None:
-        return None
-    if (checkpoint := restore(Path(run))) is None:
-        raise InputError(f"initial_weights: {run} is not a run folder with a checkpoint")
-    return checkpoint.variables
-
-
-def _digest(variables: Any) -> str | None:
-    import jax
-
-    leaves = jax.tree.leaves(variables)
-    return hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in leaves)).hexdigest() if leaves else None
 
 
 def _metric_name(section: Config) -> str:

@@ -1,6 +1,8 @@
 """A run's config: checked, with its defaults filled in and its paths made absolute."""
 
 import dataclasses
+import functools
+import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,6 +16,7 @@ from fedjax_sim.data import load
 from fedjax_sim.experiment import _overrides
 from fedjax_sim.experiment._sections import SECTIONS, takes_options
 from fedjax_sim.partition import hold_out
+from fedjax_sim.runs._moved import follow_move
 
 Config = dict[str, Any]
 Source = str | os.PathLike[str] | Mapping[str, Any]
@@ -21,6 +24,7 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 _CLIENT = ("epochs", "steps", "batch_size", "weight_decay", "clip_norm", "keep_optimizer", "class_weights")
 _ENGINE = ("threads", "width", "kernel", "debug")
 _PARTS = ("selection", "preaggregator", "aggregator", "server", "attack", "callback")
+_MOST_LAYERS = 100
 _DEFAULT_OPTIMIZER = {"name": "adam", "learning_rate": 1e-3, "eps": 1e-7}
 
 
@@ -32,6 +36,7 @@ class TopLevel:
     holdout: Any = None
     model: Any
     initial_weights: Path | None = None
+    initial_client: Whole | str | None = None
     algorithm: Any = "fedavg"
     selection: Any = None
     preaggregator: Any = None
@@ -54,6 +59,7 @@ class _Evaluation:
     every: Count = 1
     finetune_epochs: Whole = 0
     metrics: Any = None
+    positive_class: bool | int | float | str | None = None
 
 
 @dataclasses.dataclass
@@ -73,17 +79,27 @@ def read(source: Source) -> tuple[Config, Path]:
 
 def plain(mapping: Source) -> Config:
     """A deep copy in YAML's own types."""
-    return _copy(mapping if isinstance(mapping, Mapping) else _yaml.read(Path(mapping)), "")
+    if isinstance(mapping, Mapping):
+        _yaml.require_modest(mapping, "the config")
+        return _copy(mapping, "")
+    return follow_move(_copy(_yaml.read(Path(mapping)), ""), Path(mapping).parent)
 
 
-def _extended(raw: Config, folder: Path, children: tuple[Path, ...], start: Config | None = None) -> Config:
+def _extended(raw: Config, folder: Path, children: tuple[Path, ...]) -> Config:
     """With `extends`, each of those files in turn, and then the other keys, override what came before."""
+    first, *later = itertools.islice(_layers(raw, folder, children), _MOST_LAYERS + 1)
+    if len(later) >= _MOST_LAYERS:
+        raise InputError(f"`extends` leads to more than {_MOST_LAYERS} files, the limit for a config")
+    return functools.reduce(_overrides.apply, later, first)
+
+
+def _layers(raw: Config, folder: Path, children: tuple[Path, ...]) -> Iterator[Config]:
     for name in _listed(raw.pop("extends", None)):
         path = folder / check_value(Path, name, "extends").expanduser()
         if path.resolve() in children:
             raise InputError(f"{path} extends itself")
-        start = _extended(plain(path), path.parent, (*children, path.resolve()), start)
-    return raw if start is None else _overrides.apply(start, raw)
+        yield from _layers(plain(path), path.parent, (*children, path.resolve()))
+    yield raw
 
 
 def resolve_clients(raw: Config, base: Path) -> Config:
@@ -160,6 +176,8 @@ class _Resolver:
         evaluation = self._plain(_Evaluation, _mapping(top["evaluation"], "evaluation"), "evaluation")
         evaluation["metrics"] = [self._named("evaluation.metrics", item) for item in _listed(evaluation["metrics"])]
         stopping = top["early_stopping"]
+        if top["initial_client"] is not None and top["initial_weights"] is None:
+            raise InputError("initial_client names a client of the run in initial_weights, which is not set")
         engine = self._of_simulation("engine", _ENGINE, {"checkpoint_seconds": 10})
         engine["checkpoint_seconds"] = check_value(
             NonNegative, engine["checkpoint_seconds"], "engine.checkpoint_seconds"
@@ -167,6 +185,7 @@ class _Resolver:
         return {
             "model": self._named("model", top["model"]),
             "initial_weights": top["initial_weights"],
+            "initial_client": top["initial_client"],
             "algorithm": self._named("algorithm", top["algorithm"]),
             **{key: None if top[key] is None else self._named(key, top[key]) for key in _PARTS},
             "weighting": top["weighting"],
@@ -203,7 +222,7 @@ class _Resolver:
         return {name: default if given.get(name) is None else given[name] for name, default in more.items()} | own
 
     def _plain(self, function: Callable[..., Any], given: Config, where: str, supplied: Any = ()) -> Config:
-        return _defaults(function, supplied) | self._stored(validate(function, given, where, supplied))
+        return defaults_of(function, supplied) | self._stored(validate(function, given, where, supplied))
 
     def _named(self, key: str, section: Any) -> Config:
         section = {"name": section} if isinstance(section, str) else _mapping(section, key)
@@ -215,7 +234,7 @@ class _Resolver:
         defaults: Config = {}
         if ":" not in section["name"]:  # a plug-in's defaults are its code, which its checksum covers
             supplied = [*SECTIONS[key].supplied(found, options), "seed", "init_value", "peak_value"]
-            defaults = _defaults(found, supplied) | (_defaults(load, ()) if key == "data" else {})
+            defaults = defaults_of(found, supplied) | (defaults_of(load, ()) if key == "data" else {})
         return {"name": section["name"]} | defaults | self._stored(options)
 
     def _stored(self, value: Any) -> Any:
@@ -226,7 +245,7 @@ class _Resolver:
         return [self._stored(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def _defaults(function: Callable[..., Any], supplied: Any) -> Config:
+def defaults_of(function: Callable[..., Any], supplied: Any) -> Config:
     def is_plain(value: Any) -> bool:
         if isinstance(value, tuple):
             return all(map(is_plain, value))

@@ -7,7 +7,7 @@ from typing import Any
 from fedjax_sim.analysis._inspection import write_inspection
 from fedjax_sim.experiment import _config, _overrides
 from fedjax_sim.experiment._build import Builder
-from fedjax_sim.runs._folder import locked, saved_config, write_config
+from fedjax_sim.runs._folder import locked, require_ours, write_config
 
 
 def inspect(source: _config.Source, out: Path, overrides: Mapping[str, Any]) -> str:
@@ -15,7 +15,7 @@ def inspect(source: _config.Source, out: Path, overrides: Mapping[str, Any]) -> 
     raw, base = _config.read(source)
     raw = {key: value for key, value in _overrides.apply(raw, overrides).items() if key not in ("sweep", "tune")}
     config = _config.resolve_clients(raw, base)
-    saved_config(out, "inspect")
+    require_ours(out, "inspect")
     clients = Builder().clients(config)
     with locked(out):
         write_config(out, "inspect", config)

@@ -1,11 +1,14 @@
 """`module:function` names: finding the module beside the config or on the import path, and noticing when it changes."""
 
 import ast
+import contextlib
 import hashlib
 import importlib
 import importlib.util
 import operator
+import site
 import sys
+import sysconfig
 import threading
 import traceback
 from collections.abc import Iterator
@@ -13,8 +16,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from fedjax_sim._errors import InputError, unknown
+import psutil
 
+from fedjax_sim._errors import InputError, unknown
+from fedjax_sim.experiment._live_code import checksum_of_live
+
+_STARTED = psutil.Process().create_time()
+_INSTALLED = {*map(Path, (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")))}
 _LOCK = threading.RLock()
 _loaded: dict[tuple[str, Path], tuple[str, ModuleType]] = {}
 _ours: set[str] = set()  # the names in sys.modules that came from a config's folder
@@ -25,9 +33,8 @@ def load(reference: str, folder: Path) -> Any:
     if not all(part.isidentifier() for part in (*module_name.split("."), *attribute.split("."))):
         raise InputError(f"{reference!r} should be module:function, such as my_rules:shrunk_mean for my_rules.py")
     try:
-        local = sources(module_name, folder)
-        module = _import_local(module_name, folder, local) if local else importlib.import_module(module_name)
-    except Exception as error:  # the module is the user's, and can fail in any way
+        module = _import(module_name, folder)
+    except (Exception, SystemExit) as error:  # the module is the user's, and can fail in any way
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
             hint = "; leave out the .py" if module_name.endswith(".py") else ""
             raise InputError(f"{reference}: there is no module {module_name} in {folder} or installed{hint}") from None
@@ -58,11 +65,57 @@ def sources(module: str, folder: Path) -> dict[str, bytes]:
 
 
 def checksum(reference: str, folder: Path) -> str:
+    """Of a plug-in's code: its files or, for one that is defined in a notebook or a script, the function itself."""
     module = reference.partition(":")[0]
-    if local := sources(module, folder):
-        return _digest(local)
-    origin = getattr(importlib.import_module(module), "__file__", None)
-    return _digest({module: Path(origin).read_bytes() if origin else b""})
+    if is_live(reference, folder):
+        return checksum_of_live(load(reference, folder))
+    return _digest(sources(module, folder) or _elsewhere(module)[1])
+
+
+def is_live(reference: str, folder: Path) -> bool:
+    """Whether it exists only in this process, where it can be redefined at any moment."""
+    module = reference.partition(":")[0]
+    return module == "__main__" or not (sources(module, folder) or getattr(_import(module, folder), "__file__", None))
+
+
+def checksum_of_file(module: str) -> str | None:
+    """Of one imported module's own file, if it has any."""
+    origin = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    return _digest({module: origin.read_bytes()}) if origin.is_file() else None
+
+
+@contextlib.contextmanager
+def exit_is_failure() -> Iterator[None]:
+    """A plug-in that calls `sys.exit(0)` must not make unfinished work look like a success."""
+    try:
+        yield
+    except SystemExit as stop:
+        raise RuntimeError(f"a plug-in called sys.exit({stop.code!r})") from stop
+
+
+def _import(name: str, folder: Path) -> ModuleType:
+    if name != "__main__" and (local := sources(name, folder)):
+        return _import_local(name, folder, local)
+    module = importlib.import_module(name)
+    root = _elsewhere(name)[0] if name != "__main__" else None
+    files = sources(name, root) if root else {}
+    # Python keeps a module as it first read it, and the checksum is of the files as they are now.
+    if root and any((root / file).stat().st_mtime > _STARTED for file in files):
+        return _import_local(name, root, files)
+    return module
+
+
+def _elsewhere(name: str) -> tuple[Path | None, dict[str, bytes]]:
+    """For a module on the import path: the folder that it is imported from, unless it is installed, and its files."""
+    origin = getattr(importlib.import_module(name), "__file__", None)
+    if origin is None:
+        return None, {}
+    path = Path(origin)
+    root = path.parents[name.count(".") + (path.stem == "__init__")]
+    own = {name: path.read_bytes()}
+    if root in _INSTALLED or not (files := sources(name, root)):
+        return None, own
+    return root, own | {file: source for file, source in files.items() if root / file != path}
 
 
 def _digest(files: dict[str, bytes]) -> str:

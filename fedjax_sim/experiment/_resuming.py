@@ -1,96 +1,100 @@
-"""Whether a folder holds the run that a config describes."""
+"""What a folder holds, and whether that is the run that a config describes."""
 
-import hashlib
-import json
-from collections.abc import Iterator
+import contextlib
 from pathlib import Path
 from typing import Any
 
-from fedjax_sim import _files
 from fedjax_sim._errors import InputError
-from fedjax_sim.experiment._config import Config, resolve
-from fedjax_sim.runs._folder import saved_config, saved_summary
+from fedjax_sim.experiment import _format_1
+from fedjax_sim.experiment._config import Config, plain, resolve
+from fedjax_sim.experiment._identity import Identity, changed_input, changed_setting, settings_of
+from fedjax_sim.runs._folder import require_ours, saved_summary
+from fedjax_sim.runs._records import DamageError, checkpoint_notes, read_config, require_whole
 
-_MAY_CHANGE = ("rounds", "engine", "plugin_folder", "data.root")
-_PLACES = ("root", "path", "test_path")
-_CHANGES = {
-    "data": "the data has changed",
-    "partition": "the partition has changed",
-    "initial_weights": "the initial weights have changed",
-}
+Findings = dict[str, Any]
+"""What setting a run up shows: its `checksums`, its `rows`, and how `format_1` would have seen it. See `examine`."""
 
 
-def require_same_config(out: Path, config: Config) -> None:
-    saved = saved_config(out, "run")
-    if saved is None or not (summary := summary_to_keep(out)):
-        return
-    if summary.get("settings_checksum", fingerprint(saved)) != fingerprint(saved):
-        raise InputError(f"{out / 'config.yaml'} has been edited since its run started; choose another --out")
-    changes = list(_differences(saved, config))
-    if changes and all(before is _ABSENT for _, before, _ in changes):
-        # A later release may have added options. The saved run had their defaults.
-        current = resolve(saved | {"plugin_folder": config["plugin_folder"]}, out)
-        changes = list(_differences(current, config))
-    if config["rounds"] < summary["rounds"]:
-        changes.append(("rounds", summary["rounds"], config["rounds"]))
-    if changes:
-        key, before, after = changes[0]
+class Earlier:
+    """The run in a folder, as far as its files vouch for it. Reading changes nothing.
+
+    Both the summary and the checkpoint hold the run's identity, so either may be lost. If both are, it trains again.
+
+    Attributes:
+        summary: empty if it is lost, or if the run failed before its first round and so holds nothing to protect.
+        identity: None if the run's progress cannot be trusted.
+        rounds_run: how far it has come.
+    """
+
+    def __init__(self, out: Path, config: Config, plugin_folder: Path) -> None:
+        require_ours(out, "run")
+        self._out, self._config, self._folder = out, config, plugin_folder
+        summary = saved_summary(out)
+        self.rounds_run: int = summary.get("rounds_run", (summary.get("final") or {}).get("round", 0))
+        self.summary = summary if self.rounds_run or summary.get("status") != "failed" else {}
+        self.identity: Identity | None = None
+        self._unknown: str | None = None
+        if "settings" in self.summary:
+            self.identity = Identity(self.summary["settings"], self.summary["checksums"])
+        elif self.summary.get("checksums"):
+            try:
+                self.identity = _format_1.identity_of(out, self.summary, self._folder)
+            except InputError as error:
+                self._unknown = f"it was made by an earlier release, and cannot be told to be this run ({error})"
+        elif "identity" in (notes := checkpoint_notes(out)):
+            self.identity, self.rounds_run = Identity(*notes["identity"]), len(notes["rows"]) - 1
+        else:
+            self.rounds_run = 0
+
+    def other_settings(self) -> str | None:
+        """How its settings differ from the config's, in words."""
+        folder, asked = self._folder, self.summary.get("rounds", self.rounds_run)
+        before = self.identity.settings if self.identity else self._settings_in_config(folder)
+        if before is not None and (change := changed_setting(before, self._config, folder)):
+            return change
+        if self._config["rounds"] < asked:
+            return f"rounds was {asked} and is now {self._config['rounds']}"
+        return None
+
+    def require_same_settings(self) -> None:
+        if not (change := self.other_settings()):
+            return
+        edited = "Its config.yaml has been edited. " if self.summary and not self._has_its_config() else ""
         raise InputError(
-            f"{out} holds a different run: {key} was {before!r:.80} and is now {after!r:.80}. Only `engine` and "
-            "`data.root` may change, and `rounds` may rise; choose another --out"
+            f"{self._out} holds a different run: {change}. {edited}Only `engine` and where files lie may change, and "
+            "`rounds` may rise; choose another --out"
         )
 
+    def staleness(self, findings: Findings) -> str | None:
+        """What has changed since it started, beyond its settings, in words."""
+        if self.identity is None:
+            return self._unknown
+        if self.summary.get("format") == 1:
+            return _format_1.staleness(self._out, self.identity.checksums, findings)
+        return changed_input(self.identity.checksums, findings["checksums"])
 
-def changed_inputs(summary: dict[str, Any], checksums: dict[str, Any]) -> str | None:
-    """What has changed since a run started, if anything, beyond its config."""
-    before = summary.get("checksums") or checksums
-    edited = [name for name, digest in checksums["plugins"].items() if before["plugins"].get(name) != digest]
-    if edited:
-        return f"the plug-in {edited[0]} has been edited"
-    changed = (key for key in _CHANGES if key in checksums and before.get(key) != checksums[key])
-    return _CHANGES.get(next(changed, ""))
+    def is_finished(self) -> bool:
+        """A run that has lost a file is not, and resuming it writes that file again."""
+        status = self.summary.get("status")
+        if not (status == "diverged" or (status == "done" and self.summary["rounds"] == self._config["rounds"])):
+            return False
+        try:
+            require_whole(self._out, self.summary)
+        except DamageError:
+            return False
+        return self._has_its_config()
 
+    def _has_its_config(self) -> bool:
+        try:
+            read_config(self._out, self.summary)
+        except DamageError:
+            return False
+        return True
 
-def fingerprint(config: Config) -> str:
-    """Of the settings that may not change. The summary keeps it, since config.yaml itself can be edited."""
-    fixed = {key: value for key, value in config.items() if key not in _MAY_CHANGE}
-    fixed["data"] = {key: value for key, value in dict(config.get("data") or {}).items() if key != "root"}
-    return hashlib.sha256(json.dumps(_files.plain(fixed), sort_keys=True).encode()).hexdigest()
-
-
-def portable_fingerprint(written: Config) -> str:
-    """Of a config as written, so that it holds on other machines and in releases that have more options."""
-    data = written.get("data")
-    data = (
-        {key: value for key, value in data.items() if key not in _PLACES} if isinstance(data, dict) else {"name": data}
-    )
-    return fingerprint(written | {"data": data, "length": written.get("rounds")})[:12]
-
-
-def summary_to_keep(out: Path) -> dict[str, Any]:
-    """The saved summary; empty if the run failed before its first round, and so holds nothing to protect."""
-    summary = saved_summary(out)
-    return {} if summary.get("status") == "failed" and not (summary["final"] or {}).get("round") else summary
-
-
-def is_finished(summary: dict[str, Any], config: Config) -> bool:
-    status = summary.get("status")
-    return status == "diverged" or (status == "done" and summary["rounds"] == config["rounds"])
-
-
-class _Absent:
-    def __repr__(self) -> str:
-        return "not set"
-
-
-_ABSENT = _Absent()
-
-
-def _differences(before: Any, after: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
-    if key in _MAY_CHANGE:
-        return
-    if isinstance(before, dict) and isinstance(after, dict):
-        for name in before | after:
-            yield from _differences(before.get(name, _ABSENT), after.get(name, _ABSENT), f"{key}.{name}".lstrip("."))
-    elif before != after:
-        yield key, before, after
+    def _settings_in_config(self, folder: Path) -> dict[str, Any] | None:
+        """Results whose summary and checkpoint are both lost are still not overwritten by another run's."""
+        if (self._out / "history.csv").exists() and not saved_summary(self._out):
+            with contextlib.suppress(InputError):
+                saved = plain(self._out / "config.yaml") | {"plugin_folder": str(folder)}
+                return settings_of(resolve(saved, self._out), folder)
+        return None

@@ -12,26 +12,33 @@ from typing import Any
 from fedjax_sim import _files
 from fedjax_sim._errors import InputError, WriteError
 from fedjax_sim.engine import _variables
+from fedjax_sim.experiment import _format_1
 from fedjax_sim.experiment._build import Builder
 from fedjax_sim.experiment._config import Config
 from fedjax_sim.experiment._environment import versions
+from fedjax_sim.experiment._identity import Checksums, Identity, changed_input, checksums_of, rows_of, settings_of
+from fedjax_sim.experiment._initial_weights import TrainedRows, save_trained_rows
 from fedjax_sim.experiment._interrupts import interruptible
-from fedjax_sim.experiment._resuming import (
-    changed_inputs,
-    fingerprint,
-    is_finished,
-    require_same_config,
-    summary_to_keep,
-)
+from fedjax_sim.experiment._resuming import Earlier, Findings
 from fedjax_sim.experiment._training import Progress, Training, fairness_of
 from fedjax_sim.kernels._backend import name_of
 from fedjax_sim.partition._file import save_partition
 from fedjax_sim.partition._table import client_table
 from fedjax_sim.runs import _checkpoints
-from fedjax_sim.runs._folder import RUN_FILES, locked, saved_summary, write_config, write_summary
+from fedjax_sim.runs._folder import RUN_FILES, locked, require_ours, saved_summary, write_config, write_summary
 from fedjax_sim.runs._inputs import describe_inputs
+from fedjax_sim.runs._records import ENDED, config_checksum
 
 Summary = dict[str, Any]
+
+_CHECKED_FILES = (
+    "history.csv",
+    "clients.csv",
+    "partition.npz",
+    "trained_rows.npz",
+    "inputs.json",
+    "aggregator_log.csv",
+)
 
 
 def execute(
@@ -43,19 +50,36 @@ def execute(
     plot: bool = True,
     keep_checkpoints: bool = True,
     pause: bool = False,
+    expected: Checksums | None = None,
 ) -> Summary:
-    """Bring the run in `out` to its end, or with `pause` to its next checkpoint, and return its summary."""
-    require_same_config(out, config)  # before the lock, which would leave a file in a folder that is not ours
+    """Bring the run in `out` to its end, or with `pause` to its next checkpoint, and return its summary.
+
+    Args:
+        expected: the checksums that a sweep found when it began, and that all its runs must share.
+    """
+    require_ours(out, "run")  # before the lock, which would leave a file in a folder that is not ours
     with locked(out):
-        require_same_config(out, config)
-        training, checksums, saved = builder.training(config), builder.checksums(config), summary_to_keep(out)
-        if change := changed_inputs(saved, checksums):
-            raise InputError(f"{change} since the run in {out} started; choose another --out, or delete that folder")
-        if is_finished(saved, config):
-            return saved
-        writer = _Writer(out, config, training, checksums, plot, keep_checkpoints)
+        earlier, folder = Earlier(out, config, builder.folder(config)), builder.folder(config)
+        earlier.require_same_settings()
+        training = builder.training(config)
+        findings = {"checksums": checksums_of(config, builder)} | examine(config, training)
+        if change := changed_input(expected or {}, findings["checksums"]):
+            raise InputError(f"{change} since the sweep began; repeat the command")
+        if change := earlier.staleness(findings):
+            raise InputError(f"{out} holds another run: {change}. Choose another --out, or delete that folder")
+        if earlier.is_finished():
+            return earlier.summary
+        if earlier.identity is None:  # nothing says what made it
+            shutil.rmtree(out / "checkpoints", ignore_errors=True)
+        identity = Identity(settings_of(config, folder), findings["checksums"])
+        inherited = builder.initial_weights(config).trained_rows
+        writer = _Writer(out, config, training, identity, findings["rows"], inherited, plot, keep_checkpoints)
         _train(training, writer, on_round, pause)
         return saved_summary(out)
+
+
+def examine(config: Config, training: Training) -> Findings:
+    return {"rows": rows_of(training), "format_1": _format_1.examine(config, training)}
 
 
 def cause_of(error: BaseException) -> str:
@@ -91,7 +115,9 @@ class _Writer:
     out: Path
     config: Config
     training: Training
-    checksums: dict[str, Any]
+    identity: Identity
+    rows: dict[str, str | None]
+    inherited_rows: TrainedRows | None
     plot: bool
     keep_checkpoints: bool
 
@@ -103,8 +129,12 @@ class _Writer:
         if (checkpoint := _checkpoints.restore(self.out)) is None:
             return None
         simulation, notes = self.training.simulation, checkpoint.notes
-        state = checkpoint.state(simulation.init(), simulation._fresh)
-        return Progress(state, tuple(notes["rows"]), tuple(notes["client_logs"]))
+        saved = Identity(*notes.get("identity", self.identity))
+        if saved.settings != self.identity.settings or changed_input(saved.checksums, self.identity.checksums):
+            raise InputError(f"{self.out / 'checkpoints'} is from another run; delete it to train this one again")
+        state, best = (one and one.state(simulation.init(), simulation._fresh) for one in (checkpoint, checkpoint.best))
+        assert state
+        return Progress(state, tuple(notes["rows"]), tuple(notes["client_logs"]), best)
 
     def start(self, progress: Progress | None) -> None:
         for leftover in self.out.glob(".[0-9]*.*"):  # of a process that was killed in mid-write
@@ -115,6 +145,7 @@ class _Writer:
         clients = self.training.clients
         save_partition(clients, self.out / "partition.npz")
         _files.write_csv(self.out / "clients.csv", client_table(clients))
+        save_trained_rows(self.out, clients, self.inherited_rows)
         _files.write_json(self.out / "inputs.json", describe_inputs(clients.data))
         self._next_save, self._next_history = time.monotonic() + self._every, time.monotonic() + 1
 
@@ -144,7 +175,7 @@ class _Writer:
 
             plot_learning_curve(progress.history(), self.out / "learning_curve.png")
         if diverged:
-            cause = f"diverged in round {diverged}: the model or its loss is no longer finite"
+            cause = f"diverged in round {diverged}: {progress.fault}"
             self._summarise(progress, "diverged", error=cause, diverged_round=diverged)
         else:
             stopped_early = progress.state.round < self.training.rounds
@@ -161,10 +192,12 @@ class _Writer:
             self._summarise(progress, status, error=error)
 
     def _checkpoint(self, progress: Progress) -> None:
-        _checkpoints.save(self.out, progress.state, {"rows": progress.rows, "client_logs": progress.client_logs})
+        notes: dict[str, Any] = {"rows": progress.rows, "client_logs": progress.client_logs, "identity": self.identity}
+        notes["kept_round"] = self.training.kept(progress).round
+        _checkpoints.save(self.out, progress.state, progress.best, notes)
 
     def _summarise(self, progress: Progress | None, status: str, **outcome: Any) -> None:
-        training, simulation = self.training, self.training.simulation
+        training, simulation, data = self.training, self.training.simulation, self.training.clients.data
         final = best = None
         if progress:
             history = progress.history()
@@ -173,23 +206,30 @@ class _Writer:
                 _files.write_csv(self.out / "aggregator_log.csv", progress.aggregator_log())
             scores = history[training.main][1:].dropna() * (1 if training.main == "accuracy" else -1)
             columns = dict.fromkeys(history)
-            final, best = columns | progress.rows[-1], columns | progress.rows[scores.idxmax()] if len(scores) else None
+            final = columns | progress.rows[training.kept(progress).round]
+            best = columns | progress.rows[scores.idxmax()] if len(scores) else None
+        written = (name for name in _CHECKED_FILES if status in ENDED and (self.out / name).is_file())
         summary = {
             "status": status,
             "error": None,
             "diverged_round": None,
             "stopped_early": False,
             "rounds": training.rounds,
+            "rounds_run": progress.state.round if progress else 0,
             "final": final,
             "best": best,
+            "higher_is_better": training.directions(progress) if progress else {},
+            "positive_class": data.class_names[simulation._evaluator.positive] if data.classes == 2 else None,
             "skew": training.clients.skew,
             "fairness": None,
-            "clients_scored_on": simulation._evaluator.client_rows,
+            "clients_scored_on": simulation._evaluator.rows.for_clients,
             "weighting": simulation._algorithm.weighting,
             "parameters": _variables.count(simulation._objective.network.shapes["params"]),
-            "data": training.clients.data.report,
+            "data": data.report,
             "versions": versions() | {"kernel": name_of(simulation._objective.build)},
-            "checksums": self.checksums,
-            "settings_checksum": fingerprint(self.config),
+            **self.identity._asdict(),
+            "rows": self.rows,
+            "settings_checksum": config_checksum(self.config),
+            "files": {name: _files.file_checksum(self.out / name) for name in written},
         }
         write_summary(self.out, summary | outcome)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from fedjax_sim._errors import InputError
+from fedjax_sim._errors import InputError, unknown
 from fedjax_sim.algorithms._local_rule import Variables
 from fedjax_sim.data import Dataset
 from fedjax_sim.engine._inference import infer
@@ -18,6 +18,7 @@ from fedjax_sim.engine._objective import Objective
 from fedjax_sim.engine._threads import cores
 from fedjax_sim.experiment import _config, _overrides, _parts
 from fedjax_sim.experiment._build import Builder
+from fedjax_sim.experiment._plugins import exit_is_failure
 from fedjax_sim.experiment._progress import display
 from fedjax_sim.experiment._run import execute
 from fedjax_sim.experiment._training import Progress, describe
@@ -25,6 +26,7 @@ from fedjax_sim.models._network import adapt
 from fedjax_sim.models._transfer import Transfer, frozen_features, trainable
 from fedjax_sim.runs import _checkpoints
 from fedjax_sim.runs._inputs import empty_dataset
+from fedjax_sim.runs._moved import follow_move
 from fedjax_sim.runs._records import read_run, read_versioned
 
 PathLike = str | os.PathLike[str]
@@ -43,12 +45,12 @@ class Run:
 
     def __init__(self, path: PathLike) -> None:
         record = read_run(Path(path))
-        self.path, self.config, self.summary = record.path, record.config, record.summary
+        self.path, self.config, self.summary = record.path, follow_move(record.config, record.path), record.summary
         self.history, self.clients = record.history, record.clients
 
     @property
     def variables(self) -> Variables:
-        """The trained global model."""
+        """The trained global model, without any layers that stay on the clients: see `client_variables`."""
         return self._checkpoint.variables
 
     @functools.cached_property
@@ -57,19 +59,20 @@ class Run:
         data = self._data
         return _parts.model(self.config, Path(self.config["plugin_folder"]), data.classes, data.x_test.shape[1:])
 
-    def client_variables(self, client: int) -> Variables:
-        """A client's own model under a personalised method. This loads the run's data again."""
-        if not 0 <= client < len(self.clients):
-            raise InputError(f"there is no client {client}: this run has clients 0 to {len(self.clients) - 1}")
+    def client_variables(self, client: int | str) -> Variables:
+        """A client's own model under a personalised method, by its number or its name."""
+        number = self._number_of(client)
+        if not _parts.algorithm(self._resolved_parts, Path(self.config["plugin_folder"])).local.personal:
+            return self._checkpoint.with_private_layers_of(number)
         simulation, state = self._restored
-        return simulation.client_variables(state, client)
+        return simulation.client_variables(state, number)
 
-    def predict(self, inputs: Any, *, client: int | None = None) -> np.ndarray:
+    def predict(self, inputs: Any, *, client: int | str | None = None) -> np.ndarray:
         """Labels as the source spelt them, or regression targets in their own units.
 
         Args:
             inputs: rows as the dataset stores them; for a run on a table, a file or a DataFrame with its columns.
-            client: predict with this client's own model.
+            client: predict with this client's own model. A run that keeps layers on its clients has no other.
         """
         outputs, data = self.outputs(inputs, client=client), self._data
         return (
@@ -78,8 +81,9 @@ class Run:
             else np.array(data.class_names)[outputs.argmax(axis=1)]
         )
 
-    def outputs(self, inputs: Any, *, client: int | None = None) -> np.ndarray:
+    def outputs(self, inputs: Any, *, client: int | str | None = None) -> np.ndarray:
         """The model's own outputs for the arguments of `predict`: logits, for classification."""
+        variables = whole_model(self, client, "client")
         x, scaling = self._stored(inputs), self._data.scaling
         if isinstance(self.model, Transfer):
             x, scaling = frozen_features(self.model, x, scaling, cache=False), type(scaling)()
@@ -87,7 +91,6 @@ class Run:
             trainable(self.model), jax.eval_shape(scaling, jax.ShapeDtypeStruct((2, *x.shape[1:]), x.dtype))
         )
         objective = Objective(network, _no_loss, scaling, self._data.task == "regression", small_data=False)
-        variables = self.variables if client is None else self.client_variables(client)
         return infer(objective, variables, jax.device_put(x), np.zeros(len(x), np.float32), np.arange(len(x)), cores())[
             0
         ]
@@ -103,11 +106,29 @@ class Run:
     def _checkpoint(self) -> _checkpoints.Checkpoint:
         if (checkpoint := _checkpoints.restore(self.path)) is None:
             raise InputError(f"{self.path} has no checkpoint, and so no model: it was dropped, or not yet written")
-        return checkpoint
+        return checkpoint.kept
+
+    @functools.cached_property
+    def _resolved_parts(self) -> _config.Config:
+        """Only the algorithm's own section, so that a client's model needs no other plug-in."""
+        return dict.fromkeys(self.config) | {"algorithm": self.config["algorithm"]}
+
+    def _number_of(self, client: int | str) -> int:
+        names = self.clients["name"].tolist()
+        if isinstance(client, str):
+            if client not in names:
+                raise unknown("client", client, names)
+            return names.index(client)
+        if not 0 <= client < len(names):
+            raise InputError(f"there is no client {client}: this run has clients 0 to {len(names) - 1}")
+        return client
 
     @functools.cached_property
     def _restored(self) -> tuple[Any, Any]:
-        simulation = Builder().training(_config.resolve(self.config, self.path)).simulation
+        """A rule's personal models come from its memories, whose form shows only once its data is loaded again."""
+        config = _config.resolve(self.config, self.path)
+        config["evaluation"] |= {"finetune_epochs": 0}
+        simulation = Builder().training(config).simulation
         return simulation, self._checkpoint.state(simulation.init(), simulation._fresh)
 
     def _stored(self, inputs: Any) -> np.ndarray:
@@ -129,6 +150,18 @@ class Run:
                 f"this run's inputs are stored as {like.dtype}, such as pixels from 0 to 255, not {x.dtype}"
             )
         return x.astype(like.dtype)
+
+
+def whole_model(run: Run, client: int | str | None, option: str) -> Variables:
+    """The global model or a client's, refused if it lacks layers. `option` is how the user names a client."""
+    if client is not None:
+        return run.client_variables(client)
+    if run._checkpoint.private:
+        raise InputError(
+            f"the run in {run.path} keeps layers on its clients, so only a client has a whole trained model: "
+            f"set {option} to one's number, from 0 to {len(run.clients) - 1}, or to its name"
+        )
+    return run.variables
 
 
 def _no_loss(outputs: jax.Array, y: jax.Array) -> jax.Array:
@@ -156,7 +189,7 @@ def run(
     if any([raw.pop("sweep", None), raw.pop("tune", None)]):
         raise InputError("this config describes a sweep: use `fedjax-sim sweep`, or set sweep=null (and tune=null)")
     resolved, builder = _config.resolve(raw, base), Builder()
-    with display(resolved["rounds"], progress) as show:
+    with display(resolved["rounds"], progress) as show, exit_is_failure():
 
         def on_round(reached: Progress) -> None:
             show(reached.state.round, describe(reached, resolved["rounds"]))

@@ -20,19 +20,20 @@ class Result:
 
     Attributes:
         history: a row per round from 0, with the columns of history.csv.
-        variables: the trained global model, batch statistics included.
+        variables: the trained global model, batch statistics included. Layers that stay on the clients are left out:
+            `simulation.client_variables(state, client)` has them.
         status: "done", or "diverged", in which case the rest describes the last finite round.
         diverged_round: the round in which it diverged, or None.
-        state: the final state, from which `simulation.round` can go on.
+        state: the last state or, under early stopping, the best. `simulation.round` can go on from it.
         simulation: the stepping API of this run.
         aggregator_log: what the aggregator logged per client, by round and client.
     """
 
     def __init__(self, training: Training, progress: Progress) -> None:
         self._training, self._progress = training, progress
-        self.history = progress.history()
-        self.state, self.simulation = progress.state, training.simulation
-        self.variables: Variables = progress.state.variables
+        self.history = training.history(progress)
+        self.state, self.simulation = training.kept(progress), training.simulation
+        self.variables: Variables = self.simulation._server.shared(self.state.variables)
         self.diverged_round = progress.diverged_round
         self.status: Literal["done", "diverged"] = "diverged" if self.diverged_round else "done"
         self.aggregator_log = progress.aggregator_log()
@@ -74,9 +75,9 @@ def simulate(
         algorithm: from `fedjax_sim.algorithms`; FedAvg by default.
         rounds: how many.
         evaluate_every: score every this many rounds, and after the last.
-        patience: stop after this many evaluations without a gain on the validation rows.
+        patience: stop after this many evaluations without a gain on the validation rows, and keep the best model.
         min_delta: the least gain that counts.
-        monitor: whether a gain is in the "score" (accuracy, or NMAE) or in the "loss".
+        monitor: whether a gain is in the "score" (accuracy, NMAE or MAE) or in the "loss".
         finetune_epochs: afterwards, also score each client with the model fine-tuned on its own rows.
         callback: `(row, state)`, called with each row of the history.
         progress: show progress on stderr; by default only on a terminal or in a notebook.
@@ -99,5 +100,7 @@ def simulate(
         for reached in training.run():
             show(reached.state.round, describe(reached, rounds))
     if reached.diverged_round:
-        logging.getLogger("fedjax_sim").warning("the run diverged in round %d", reached.diverged_round)
+        logging.getLogger("fedjax_sim").warning(
+            "the run diverged in round %d: %s", reached.diverged_round, reached.fault
+        )
     return Result(training, reached)

@@ -7,10 +7,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fedjax_sim._calling import unbound
 from fedjax_sim._errors import InputError
-from fedjax_sim._options import Count, NonNegative, Whole, checked, validate
+from fedjax_sim._options import Count, NonNegative, Whole, check_value, checked, validate
 from fedjax_sim.algorithms import local
 from fedjax_sim.analysis import fairness
+from fedjax_sim.analysis._metrics import exploded_since
 from fedjax_sim.analysis._scores import main_score
 from fedjax_sim.engine import RoundInfo, Simulation, State
 from fedjax_sim.partition import Clients
@@ -28,7 +30,9 @@ class Progress(NamedTuple):
     state: State
     rows: tuple[Row, ...]
     client_logs: tuple[Row, ...] = ()  # per round: a list of values for each column
+    best: State | None = None  # under early stopping, by the regular evaluations so far
     diverged_round: int | None = None
+    fault: str | None = None  # what diverged
 
     def history(self) -> pd.DataFrame:
         return pd.DataFrame(list(self.rows))
@@ -60,7 +64,15 @@ class Training:
         if patience and (clients.validation is None or not clients.validation.any()):
             raise InputError("early stopping needs validation rows: set holdout.validation, or use partition.hold_out")
         self.clients, self.model, self.rounds = clients, model, rounds
-        self.main = "nmae" if clients.data.task == "regression" else "accuracy"
+        self.main = self.simulation._evaluator.main
+        if finetune_epochs and not self.simulation._personalised and not self.simulation._evaluator.rows.for_clients:
+            raise InputError(
+                "fine-tuning is scored on each client's own rows, and the test set cannot stand for clients that may "
+                "differ in more than their labels: set holdout.test, or use partition.hold_out"
+            )
+        self.higher_is_better = {
+            name: _direction(name, metric) for name, metric in (settings.get("metrics") or {}).items()
+        }
         self._every, self._patience, self._min_delta = evaluate_every, patience, min_delta
         self._monitored = f"val_{self.main if monitor == 'score' else 'loss'}"
         self._finetune_epochs, self._callback, self._settings = finetune_epochs, callback, settings
@@ -74,24 +86,44 @@ class Training:
             due = state.round % self._every == 0 or state.round == self.rounds
             scores = self.simulation.evaluate(state) if due and not info.diverged else {}
             if info.diverged or math.isinf(scores.get("loss", 0)):
-                yield progress._replace(diverged_round=state.round)
+                fault = getattr(info, "fault", None) or "the model or its loss is no longer finite"
+                yield progress._replace(diverged_round=state.round, fault=fault)
                 return
             progress = self._record(progress, state, info, scores)
             self._call_back(progress)
             yield progress
+        # Judged at the end, since a run may recover from a spike.
+        if since := exploded_since(progress.history()[: self.kept(progress).round + 1]):
+            first, last = progress.rows[0]["loss"], progress.rows[self.kept(progress).round]["loss"]
+            yield progress._replace(diverged_round=since, fault=f"the loss went from {first:.3g} to {last:.3g}")
 
     def stops_early(self, progress: Progress) -> bool:
         if not self._patience:
             return False
-        sign, best, waited = 1 if self._monitored == "val_accuracy" else -1, -math.inf, 0
+        best, waited = -math.inf, 0
         for row in progress.rows[self._every :: self._every]:
-            score = sign * row[self._monitored]
-            best, waited = (score, 0) if score > best + self._min_delta else (best, waited + 1)
+            best, waited = (self._merit(row), 0) if self._merit(row) > best + self._min_delta else (best, waited + 1)
         return waited >= self._patience
+
+    def kept(self, progress: Progress) -> State:
+        """The state that is the run's result: the last or, under early stopping, the best on the validation rows."""
+        if progress.best is None or self._is_best(progress.rows[-1], progress):
+            return progress.state
+        return progress.best
+
+    def history(self, progress: Progress) -> pd.DataFrame:
+        history = progress.history()
+        if stated := self.directions(progress):
+            history.attrs["higher_is_better"] = stated
+        return history
+
+    def directions(self, progress: Progress) -> dict[str, bool | None]:
+        """Which way is better for each of the user's own columns. An aggregator's logs state none."""
+        return dict.fromkeys(name for name in progress.rows[-1] if name not in progress.rows[0]) | self.higher_is_better
 
     def client_table(self, progress: Progress, scored: bool) -> pd.DataFrame:
         """The rows of clients.csv."""
-        state, table = progress.state, client_table(self.clients)
+        state, table = self.kept(progress), client_table(self.clients)
         table["selected"] = np.broadcast_to(state.selected, len(table))  # pooled training counts as one client
         table["attacker"] = self.simulation.attackers
         if scored:
@@ -130,7 +162,15 @@ class Training:
         if by_client := {name: value.tolist() for name, value in logs.items() if value.ndim}:
             who = {"client": info.cohort.tolist(), "attacker": self.simulation.attackers[info.cohort].tolist()}
             client_logs += ({"round": state.round} | who | by_client,)
-        return Progress(state, (*progress.rows, row), client_logs)
+        improved = self._patience and state.round % self._every == 0 and self._is_best(row, progress)
+        return Progress(state, (*progress.rows, row), client_logs, state if improved else progress.best)
+
+    def _merit(self, row: Row) -> float:
+        """The monitored score, such that higher is better. NaN in a round that was not scored."""
+        return row.get(self._monitored, math.nan) * (1 if self._monitored == "val_accuracy" else -1)
+
+    def _is_best(self, row: Row, progress: Progress) -> bool:
+        return progress.best is None or self._merit(row) > self._merit(progress.rows[progress.best.round])
 
     def _call_back(self, progress: Progress) -> None:
         if self._callback:
@@ -153,5 +193,10 @@ def describe(progress: Progress, rounds: int) -> str:
 
 
 def fairness_of(clients: pd.DataFrame) -> dict[str, Any]:
-    main = main_score(clients.columns)
+    main = main_score(clients)
     return fairness(clients[main], clients["size"], higher_is_better=main == "accuracy")
+
+
+def _direction(name: str, metric: Any) -> bool | None:
+    stated = getattr(metric, "higher_is_better", getattr(unbound(metric), "higher_is_better", None))
+    return check_value(bool | None, stated, f"higher_is_better of the metric {name}", strict=True)

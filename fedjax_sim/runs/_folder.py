@@ -1,6 +1,7 @@
 """Owning an output folder: one writer at a time, and nothing of the user's overwritten."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import filelock
 
 from fedjax_sim import _files, _yaml
 from fedjax_sim._errors import InputError
-from fedjax_sim.runs._records import FORMAT, read_versioned
+from fedjax_sim.runs._records import FORMAT, DamageError, read_versioned
 
 RUN_FILES = (
     "config.yaml",
@@ -17,6 +18,7 @@ RUN_FILES = (
     "history.csv",
     "clients.csv",
     "partition.npz",
+    "trained_rows.npz",
     "inputs.json",
     "aggregator_log.csv",
     "learning_curve.png",
@@ -48,24 +50,29 @@ def locked(folder: Path) -> Iterator[None]:
                 folder.rmdir()
 
 
-def saved_config(folder: Path, command: str) -> dict[str, Any] | None:
-    """The config that `command` left in `folder`, or None if the folder is free for it."""
-    path = folder / "config.yaml"
-    if path.is_file() and path.read_bytes().startswith(_heading(command).encode()):
-        return _yaml.read(path)
+def require_ours(folder: Path, command: str) -> None:
+    """Refuse a folder that holds files which `command` would overwrite, unless it wrote them."""
+    path, heading = folder / "config.yaml", _heading(command).encode()
+    start = path.read_bytes()[: len(heading)] if path.is_file() else b""
+    if start == heading or (heading.startswith(start) and _is_indexed(folder, command)):  # or its config was lost
+        return
     for name in RUN_FILES + (SWEEP_FILES if command == "sweep" else ()):
         if (folder / name).exists():
             raise InputError(f"{folder} holds a {name} that `fedjax-sim {command}` did not write; choose another --out")
-    return None
 
 
 def write_config(folder: Path, command: str, config: dict[str, Any]) -> None:
-    _files.write_text(folder / "config.yaml", f"{_heading(command)}\n{_yaml.dump(config)}")
+    """A run's config also says where it was written, so that its paths can follow a project that is moved."""
+    place = {"written_in": os.path.abspath(folder)} if command == "run" else {}  # noqa: PTH100
+    _files.write_text(folder / "config.yaml", f"{_heading(command)}\n{_yaml.dump(config | place)}")
 
 
 def saved_summary(folder: Path) -> dict[str, Any]:
-    path = folder / "summary.json"
-    return read_versioned(path) if path.is_file() else {}
+    """Empty if it is lost or damaged."""
+    try:
+        return read_versioned(folder / "summary.json")
+    except DamageError:
+        return {}
 
 
 def write_summary(folder: Path, summary: dict[str, Any]) -> None:
@@ -74,3 +81,11 @@ def write_summary(folder: Path, summary: dict[str, Any]) -> None:
 
 def _heading(command: str) -> str:
     return f"# Written by `fedjax-sim {command}`."
+
+
+def _is_indexed(folder: Path, command: str) -> bool:
+    name, key = ("sweep.json", "cells") if command == "sweep" else ("summary.json", "settings_checksum")
+    try:
+        return command != "inspect" and key in read_versioned(folder / name)
+    except DamageError:
+        return False

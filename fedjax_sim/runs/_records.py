@@ -1,17 +1,30 @@
-"""Reading run and sweep folders, finished or not, without JAX."""
+"""Reading a run folder, finished or not, without JAX."""
 
 import functools
 import json
+import zipfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fedjax_sim import _files, _yaml
 from fedjax_sim._errors import InputError
 
-FORMAT = 1
+FORMAT = 2
+ENDED = ("done", "diverged")
+
+_MAY_BE_EDITED = ("rounds", "engine", "plugin_folder", "written_in")
+
+
+class DamageError(InputError):
+    """A file of ours is lost, or is not as it was written."""
+
+    def __init__(self, path: Path, sign: object) -> None:
+        super().__init__(f"{path} is missing or damaged ({sign}); repeat the command that wrote it, which mends it")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,30 +41,8 @@ class RunRecord:
         return _table(self.path / "clients.csv", text=("name",))
 
 
-@dataclass(frozen=True)
-class Cell:
-    """One run of a sweep: its folder's name, its value on each axis, and its files once it has started."""
-
-    id: str
-    labels: dict[str, Any]
-    run: RunRecord | None
-
-
-@dataclass(frozen=True)
-class SweepRecord:
-    path: Path
-    config: dict[str, Any]
-    axes: list[str]
-    tuned: list[str]
-    cells: list[Cell]
-
-
-def is_sweep(path: Path) -> bool:
-    return Path(path, "sweep.json").is_file()
-
-
 def has_started(path: Path) -> bool:
-    return Path(path, "summary.json").is_file() and Path(path, "config.yaml").is_file()
+    return any(Path(path, name).exists() for name in ("summary.json", "history.csv", "checkpoints"))
 
 
 def checkpoint_folders(path: Path) -> list[Path]:
@@ -60,21 +51,57 @@ def checkpoint_folders(path: Path) -> list[Path]:
     return sorted(whole, key=lambda folder: int(folder.name))
 
 
+def checkpoint_notes(path: Path) -> dict[str, Any]:
+    """What the latest checkpoint says of its run, read without its arrays. Empty if there is none to read."""
+    try:
+        return read_versioned(checkpoint_folders(path)[-1] / "index" / "metadata").get("notes", {})
+    except (IndexError, InputError):
+        return {}
+
+
 def read_run(path: Path) -> RunRecord:
     path = Path(path)
     if not has_started(path):
-        raise InputError(f"{path} is not a run folder: it lacks summary.json or config.yaml")
+        raise InputError(f"{path} is not a run folder: it has no summary.json")
     summary = read_versioned(path / "summary.json")
-    return RunRecord(path, _yaml.read(path / "config.yaml"), summary, _table(path / "history.csv"))
+    require_whole(path, summary, ("history.csv", "clients.csv"))
+    history = _table(path / "history.csv")
+    if stated := summary.get("higher_is_better"):
+        history.attrs["higher_is_better"] = stated
+    return RunRecord(path, read_config(path, summary), summary, history)
 
 
-def read_sweep(path: Path) -> SweepRecord:
-    path = Path(path)
-    index = read_versioned(path / "sweep.json")
-    folders = [path / "runs" / cell["id"] for cell in index["cells"]]
-    runs = [read_run(folder) if has_started(folder) else None for folder in folders]
-    cells = [Cell(cell["id"], cell["labels"], run) for cell, run in zip(index["cells"], runs, strict=True)]
-    return SweepRecord(path, _yaml.read(path / "config.yaml"), index["axes"], index["tuned"], cells)
+def read_config(path: Path, summary: dict[str, Any]) -> dict[str, Any]:
+    """A run's config.yaml, if it is the one that its summary was written with."""
+    try:
+        config = _yaml.read(path / "config.yaml")
+    except InputError as error:
+        raise DamageError(path / "config.yaml", error) from None
+    if summary.get("settings_checksum") not in (None, config_checksum(config)):
+        raise DamageError(path / "config.yaml", "it has been edited since its run started")
+    return config
+
+
+def config_checksum(config: dict[str, Any]) -> str:
+    """Of a run's config.yaml, but for the keys that a user may edit there before resuming."""
+    fixed = {key: value for key, value in config.items() if key not in _MAY_BE_EDITED}
+    data = config.get("data")
+    fixed["data"] = {key: value for key, value in data.items() if key != "root"} if isinstance(data, dict) else {}
+    return _files.checksum(fixed)
+
+
+def require_whole(path: Path, summary: dict[str, Any], names: Iterable[str] | None = None) -> None:
+    """Refuse the files of a run that has ended unless they are as it wrote them. By default, all of them."""
+    if summary.get("status") not in ENDED:
+        return
+    if summary["format"] == 1:
+        _require_whole_in_format_1(path, summary)
+    for name, written in summary.get("files", {}).items():
+        if names is None or name in names:
+            if not (path / name).is_file():
+                raise DamageError(path / name, "there is no such file")
+            if _files.file_checksum(path / name) != written:
+                raise DamageError(path / name, "it is not as its run wrote it")
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
@@ -83,14 +110,30 @@ def read_versioned(path: Path) -> dict[str, Any]:
         content = json.loads(path.read_bytes())
         newer = content["format"] > FORMAT
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is missing or damaged ({error})") from None
+        raise DamageError(path, error) from None
     if newer:
         raise InputError(f"{path} has format {content['format']}, and this release reads up to {FORMAT}: upgrade")
     return content
+
+
+def _require_whole_in_format_1(path: Path, summary: dict[str, Any]) -> None:
+    """It kept no checksums of its files, but the length of each table follows from another file."""
+    lengths = {}
+    if summary.get("final"):
+        lengths["history.csv"] = summary["final"]["round"] + 1
+    if (path / "partition.npz").is_file():
+        try:
+            with np.load(path / "partition.npz") as arrays:
+                lengths["clients.csv"] = len(arrays["names"])
+        except (ValueError, EOFError, zipfile.BadZipFile) as error:
+            raise DamageError(path / "partition.npz", error) from None
+    for name, rows in lengths.items():
+        if len(_table(path / name)) != rows or not (path / name).read_bytes().endswith(b"\n"):
+            raise DamageError(path / name, f"it should have {rows} whole rows")
 
 
 def _table(path: Path, text: tuple[str, ...] = ()) -> pd.DataFrame:
     try:
         return _files.read_csv(path, text) if path.is_file() else pd.DataFrame()
     except ValueError as error:
-        raise InputError(f"{path} is damaged ({error})") from None
+        raise DamageError(path, error) from None

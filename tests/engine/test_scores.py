@@ -41,6 +41,7 @@ def test_ranking_scores_are_undefined_with_one_class():
 
 
 def test_without_a_holdout_a_client_scores_its_own_mix_of_the_test_recalls(federation):
+    federation = fs.partition.label_dirichlet(federation.data, 6, alpha=0.5)
     result, data = fs.simulate(federation, LINEAR, rounds=1, optimizer=SGD), federation.data
     recalls = metrics.recall_score(
         data.y_test, LINEAR.apply(result.variables, data.x_test).argmax(axis=1), average=None
@@ -64,6 +65,7 @@ def test_clients_are_scored_with_their_own_model_on_their_own_holdout(federation
     tested, validated = ([hits(k, held) for k in range(6)] for held in (clients.holdout, clients.validation))
     np.testing.assert_allclose(result.clients["accuracy"], [own.mean() for own in tested])
     final = result.history.iloc[-1]
+    assert final["own_accuracy"] == pytest.approx(np.average([own.mean() for own in tested], weights=clients.sizes))
     if "global_accuracy" in result.clients:
         expected = [np.average([own.mean() for own in part], weights=clients.sizes) for part in (tested, validated)]
         assert [final["accuracy"], final["val_accuracy"]] == pytest.approx(expected)
@@ -71,7 +73,22 @@ def test_clients_are_scored_with_their_own_model_on_their_own_holdout(federation
         assert final["val_accuracy"] == pytest.approx(np.concatenate(validated).mean())
 
 
+@pytest.mark.parametrize("skew", ["given", "feature", "noise"])
+def test_the_test_set_stands_for_no_client_that_may_differ_in_more_than_labels(federation, skew):
+    clients = {
+        "given": lambda: federation,
+        "feature": lambda: fs.partition.hist_dirichlet(federation.data, 4, alpha=0.5),
+        "noise": lambda: fs.partition.gaussian_noise(federation.data, 4, sigma=3),
+    }[skew]()
+    shared, alone = (fs.simulate(clients, LINEAR, one, rounds=1, optimizer=SGD) for one in (a.fedavg(), a.local()))
+    assert shared.clients["accuracy"].isna().all() and alone.clients["accuracy"].isna().all()
+    assert np.isnan(shared.fairness["worst"])
+    plain = np.average(alone.clients["global_accuracy"], weights=clients.sizes)
+    assert alone.history["accuracy"][1] == pytest.approx(plain)
+
+
 def test_a_personal_model_is_also_scored_on_the_plain_test_set(federation):
+    federation = fs.partition.label_dirichlet(federation.data, 6, alpha=0.5)
     result, data = (
         fs.simulate(federation, LINEAR, a.local(selection=lambda: [1, 5]), rounds=2, optimizer=SGD),
         federation.data,
@@ -94,5 +111,26 @@ def test_regression_is_scored_by_nmae():
 
     data = fs.data.from_arrays(np.zeros((4, 1)), [1.0, 2, 3, 4], np.zeros((3, 1)), [1.0, 2, 3], task="regression")
     history = fs.simulate(fs.partition.iid(data, 2), Two(), rounds=1).history
-    assert list(history) == ["round", "nmae", "loss", "train_loss", "seconds", "mb"]
+    assert list(history) == ["round", "nmae", "loss", "train_loss", "seconds", "mb", "mae", "rmse", "r2"]
     assert history.loc[1, ["nmae", "loss"]].tolist() == pytest.approx([100 / 3, 2 / 3])  # errors of 1, 0 and 1
+
+
+@given(st.integers(0, 999), st.floats(-50, 50))
+def test_regression_scores_match_scikit_learn(seed, level):
+    predicted, y = level + np.random.default_rng(seed).normal(size=(2, 20))
+    scores = _scores.regression(predicted, y)
+    expected = metrics.mean_absolute_error, metrics.root_mean_squared_error, metrics.r2_score
+    assert [scores[name] for name in ("mae", "rmse", "r2")] == pytest.approx([f(y, predicted) for f in expected])
+
+
+@pytest.mark.parametrize("labels", [("ill", "well"), ("unwell", "fine"), (1, 0), (0, 1)])
+def test_auprc_is_of_the_rarer_class_however_the_labels_sort(labels):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(4000, 4)), np.where(rng.random(4000) < 0.05, *labels)
+    data = fs.data.from_arrays(x[:2000], y[:2000], x[2000:], y[2000:])
+    result = fs.simulate(fs.partition.iid(data, 2), fs.models.Linear(2), rounds=1)
+    rare = data.class_names.index(labels[0])
+    outputs = np.asarray(fs.models.Linear(2).apply(result.variables, data.x_test))
+    expected = metrics.average_precision_score(data.y_test == rare, outputs[:, rare] - outputs[:, 1 - rare])
+    assert result.history["auprc"][1] == pytest.approx(expected, abs=1e-4)
+    assert expected < 0.08

@@ -88,7 +88,7 @@ def test_the_folder_holds_the_run_and_its_config_repeats_it(config, tmp_path, fl
     } <= {path.name for path in run.path.iterdir()}
     assert logging.root.handlers == handlers
     summary = json.loads((run.path / "summary.json").read_text(), parse_constant=pytest.fail)
-    assert (summary["format"], summary["status"], summary["final"]) == (1, "done", run.history.iloc[-1].to_dict())
+    assert (summary["format"], summary["status"], summary["final"]) == (2, "done", run.history.iloc[-1].to_dict())
     assert summary["best"]["accuracy"] == run.history["accuracy"][1:].max()
     assert run.clients["selected"].tolist() == [4] * 6
     assert np.mean(fs.load_run(run.path).predict(data.x_test) == data.y_test) == summary["final"]["accuracy"]

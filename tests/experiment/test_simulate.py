@@ -50,6 +50,9 @@ def test_early_stopping_waits_its_patience_on_the_validation_rows(federation, mo
 
 
 def test_fine_tuning_is_local_training_from_the_final_model(federation):
+    with pytest.raises(fs.InputError, match=r"set holdout\.test"):
+        fs.simulate(federation, LINEAR, rounds=2, finetune_epochs=3)
+    federation = fs.partition.hold_out(federation, test=0.3)
     result = fs.simulate(federation, LINEAR, rounds=2, optimizer=SGD, finetune_epochs=3)
     alone = fs.simulate(
         federation, LINEAR, a.local(), rounds=1, epochs=3, optimizer=SGD, initial_variables=result.variables

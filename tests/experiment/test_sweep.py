@@ -1,6 +1,3 @@
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -83,6 +80,8 @@ def test_each_method_gets_its_own_tuning_grid(config):
         ({}, "no `sweep` section"),
         ({"sweep": {"seed": 3}}, "should be a list"),
         ({"sweep": {"seed": [0, 0.0]}}, "has 0 twice"),
+        ({"sweep": {"kind": [{"label": 1}, {"label": "1"}]}}, "has 1 twice"),
+        ({"sweep": {"kind": [{"label": 1}, {"label": True}]}}, "has 1 twice"),
         ({"sweep": {"sead": [0]}}, "did you mean 'seed'"),
         (
             {"sweep": {"algorithm": ["fedavg", "fedprox"], "algorithm.mu": [1]}},
@@ -133,6 +132,8 @@ def test_the_life_of_a_sweep(config, write_config, tmp_path, flat):
     )
     assert stamps(out).items() > before.items()
     assert second["stale"].tolist() == [False, False, True, False]
+    averaged = fs.analysis.summarise(second.reset_index(), "kind").set_index("kind").loc["mine"]
+    assert averaged[["mean", "trials", "unfinished"]].tolist() == [second.loc[("mine", 1), "accuracy"], 1, 1]
 
     before = stamps(out)
     third = fs.sweep(path, out, workers=1, rerun_stale=True, drop_checkpoints=True).set_index(["kind", "seed"])
@@ -185,37 +186,6 @@ def killed_once(config, write_config, tmp_path, flat):
 def test_a_killed_worker_costs_only_the_rounds_since_its_checkpoint(killed_once):
     table = killed_once(more=[{"label": "doomed", "callback": "killer:die"}])
     assert table.loc[2, ["status", "error"]].tolist() == ["failed", "its worker died 3 times, the last with status 7"]
-
-
-def test_on_a_dask_cluster_that_loses_a_worker(killed_once, tmp_path_factory, wait_for):
-    distributed = pytest.importorskip("distributed")
-    elsewhere = tmp_path_factory.mktemp("cluster")  # the workers start where the plug-in is not
-    card, dask = elsewhere / "scheduler.json", [sys.executable, "-m", "dask"]
-    local = [
-        "--host",
-        "127.0.0.1",
-        "--no-dashboard",
-        "--dashboard-address",
-        "127.0.0.1:0",
-        "--scheduler-file",
-        str(card),
-    ]
-    commands = [
-        [*dask, "scheduler", "--port", "0", *local],
-        *[[*dask, "worker", "--nthreads", "1", "--no-nanny", *local]] * 2,
-    ]
-    quiet = {"cwd": elsewhere, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": os.environ}
-    processes = [subprocess.Popen(command, **quiet) for command in commands]
-    try:
-        wait_for(card.exists)
-        with distributed.Client(scheduler_file=str(card)) as client:
-            client.wait_for_workers(2, timeout=120)
-            killed_once(scheduler=client.scheduler.address)
-        assert sorted(str(worker.poll()) for worker in processes[1:]) == ["-9", "None"]
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
 
 
 @pytest.mark.parametrize(

@@ -13,16 +13,18 @@ def report(
     columns: Layout = None,
     metric: str | None = None,
     reference: str | None = None,
+    higher_is_better: bool | None = None,
 ) -> Path:
     """Write `report.html`, `tables/` and `figures/` in a run or sweep folder, finished or not. Return the page's path.
 
     Args:
         rows: the swept keys that label the tables' rows, as a list or with commas. By default, the settings.
         columns: the same for the columns. By default, the methods. A key named in neither gets rows.
-        metric: a numeric column of `results`. By default `accuracy`, or `nmae` for regression.
+        metric: a numeric column of `results`. By default the main score.
         reference: the label that the others are compared with, or `key=label`. By default FedAvg, or the first.
+        higher_is_better: for a `metric` that states no direction. Without one, nothing is ranked.
     """
-    study = lay_out(path, rows, columns, metric, reference)
+    study = lay_out(path, rows, columns, metric, reference, higher_is_better)
     from fedjax_sim.analysis._report._page import write_report
 
     return write_report(study)

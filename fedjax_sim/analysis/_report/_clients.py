@@ -28,7 +28,7 @@ _PLOTTED_SITES = 24
 
 
 def site_tables(study: Study, sites: pd.DataFrame) -> Iterator[Table]:
-    score, keys = score_named(main_score(study.runs.columns)), [*study.settings, "site"]
+    score, keys = score_named(main_score(study.runs)), [*study.settings, "site"]
     cells = keyed(sites, [*keys, "arm"])
     arms = list(sites["arm"].unique())
     sizes = {labels[:-1]: row["test_size"] for labels, row in cells.items()}
@@ -59,10 +59,10 @@ def site_tables(study: Study, sites: pd.DataFrame) -> Iterator[Table]:
     header = [*keys, "Test rows"]
     yield Table("sites", "Each site's score", caption, header + arms, grid(arms, level), len(keys), sites)
 
-    others = [arm for arm in arms if arm != ALONE]
+    others, unit = [arm for arm in arms if arm != ALONE], ", in percentage points," if score.percent else ""
     body = grid(others, lambda row: verdict_entry(score, row, row["difference_low"], row["difference_high"]))
     caption = (
-        f"Mean difference in {score.name} from training alone, in percentage points, over runs that share a seed. "
+        f"Mean difference in {score.name} from training alone{unit} over runs that share a seed. "
         "Brackets hold 95% t intervals, corrected for the number of comparisons (Bonferroni). A tie is an interval "
         "that includes zero: these trials cannot tell the two apart."
     )
@@ -71,7 +71,7 @@ def site_tables(study: Study, sites: pd.DataFrame) -> Iterator[Table]:
 
 
 def site_plots(study: Study, sites: pd.DataFrame) -> Iterator[Plot]:
-    score = score_named(main_score(study.runs.columns))
+    score = score_named(main_score(study.runs))
     methods = looks_of(study.labels[study.method], study.baselines)
     arms = list(sites["arm"].unique())
     alone = next((look for label, look in methods.items() if label not in arms + study.baselines), {})
@@ -96,6 +96,7 @@ def client_table(study: Study) -> Table | None:
     if record is None or record.clients.empty:
         return None
     clients = record.clients.drop(columns=[name for name in record.clients if name.startswith("class_")])
+    clients = clients.dropna(axis=1, how="all")
     clients = clients.drop(columns="client") if "name" in clients else clients
 
     def entry(column: str, value: object) -> Entry:

@@ -8,7 +8,16 @@ from fedjax_sim.analysis._axes import label_text
 from fedjax_sim.analysis._report._table import Entry, Row, Table, arrange, keyed, mean_entry, short, verdict_entry
 from fedjax_sim.analysis._results import column_of
 from fedjax_sim.analysis._scores import main_score, score_named
-from fedjax_sim.analysis._statistics import COUNTS, leaders, paired_differences, positions_by, summarise, times_best
+from fedjax_sim.analysis._statistics import (
+    COUNTS,
+    NOT_COMPARABLE,
+    leaders,
+    paired_differences,
+    positions_by,
+    summarise,
+    times_best,
+    unlike_settings,
+)
 from fedjax_sim.analysis._study import Labels, Study
 from fedjax_sim.analysis._tuning import Choice
 
@@ -18,14 +27,19 @@ def main_table(study: Study, *, with_winners: bool = False) -> Table:
     summary = summarise(study.runs, keys, score.column)
     cells = keyed(summary, keys)
     entries = {labels: mean_entry(row, score.text) for labels, row in cells.items()}
-    caption = f"{score.label}{' after the last round' if score == study.curve else ''}. {trials_caption(study)}"
-    if study.reference:
+    caption = f"{score.label}{_when(study) if score == study.curve else ''}. {trials_caption(study)}"
+    ranked = study.reference and score.higher_is_better is not None
+    if ranked:
         rivals = summary[~summary[study.method].isin(study.baselines)]
-        for positions in positions_by(rivals, study.settings).values():
+        unlike = unlike_settings(study.runs[~study.runs["centralised"]], study.settings, study.method, score.column)
+        for labels, positions in positions_by(rivals, study.settings).items():
             setting = rivals.iloc[positions]
-            for labels in keyed(setting.iloc[leaders(setting, score.sign)], keys):
-                entries[labels] = entries[labels]._replace(strong=True)
+            for leader in () if labels in unlike else keyed(setting.iloc[leaders(setting, score.sign)], keys):
+                entries[leader] = entries[leader]._replace(strong=True)
         caption += " Bold is the best mean among the methods whose trials all finished, even if it leads within noise."
+        caption += " Runs that differ in their rows or their length are not ranked." * bool(unlike)
+    elif study.reference:
+        caption += " Nothing is ranked, as this metric does not state which way is better."
     caption += _personalised_note(study)
     if with_winners and study.choices:
         for labels, runs in study.groups(keys).items():
@@ -37,14 +51,16 @@ def main_table(study: Study, *, with_winners: bool = False) -> Table:
     table = Table("final", title + score.unit, caption, header, body, len(study.rows), summary)
     by_row = study.method in study.rows
     lines = [[r + c for c in columns] for r in rows] if by_row else [[r + c for r in rows] for c in columns]
-    if not study.reference or len(lines[0]) < 2:
+    if not ranked or len(lines[0]) < 2:
         return table
     if study.worst_case:
         worst = [max((at for at in line if at in cells), key=lambda at: _badness(cells[at], study)) for line in lines]
         _add_margin(table, "Worst case", [entries[at]._replace(strong=False) for at in worst], by_row)
         table.caption += " The worst case repeats a method's worst cell, and a diverged trial is worse than any score."
     if [study.method] in (study.rows, study.columns):
-        points = times_best(study.runs, study.settings, score.column, method=study.method)
+        points = times_best(
+            study.runs, study.settings, score.column, method=study.method, higher_is_better=score.higher_is_better
+        )
         tallies = [Entry(str(points.get(name, "–"))) for (name,) in (rows if by_row else columns)]
         _add_margin(table, "Times best", tallies, by_row)
         table.caption += " Times best counts the finished settings, and gives an exact tie to the first method."
@@ -55,12 +71,21 @@ def paired_table(study: Study) -> Table | None:
     if not study.reference:
         return None
     score = study.metric
-    data = paired_differences(study.runs, study.settings, score.column, method=study.method, reference=study.reference)
+    data = paired_differences(
+        study.runs,
+        study.settings,
+        score.column,
+        method=study.method,
+        reference=study.reference,
+        higher_is_better=score.higher_is_better,
+    )
     if data.empty:
         return None
 
     def entry(row: Row) -> Entry:
         shown = verdict_entry(score, row, row["low"], row["high"])
+        if shown.note == NOT_COMPARABLE:
+            return shown._replace(note=f"{NOT_COMPARABLE}: other {row['differ_in']}")
         return shown._replace(note=f"{row[shown.note]} {shown.note}") if shown.note in COUNTS else shown
 
     entries = {labels: entry(row) for labels, row in keyed(data, study.rows + study.columns).items()}
@@ -73,7 +98,7 @@ def paired_table(study: Study) -> Table | None:
         caption += "cannot tell the two apart."
         if data["pairs"].max() < 5:
             caption += " So few trials give wide intervals: add seeds to narrow them."
-    else:
+    elif data["pairs"].any():
         caption += "One trial gives no interval: sweep over several seeds to tell a win from noise."
     if data["verdict"].isin(COUNTS).any():
         caption += " A count of runs that did not finish covers both sides."
@@ -83,7 +108,7 @@ def paired_table(study: Study) -> Table | None:
 
 def tuning_table(study: Study) -> Table | None:
     keys = [column_of(axis) for axis in study.sweep.axes if axis != "seed"]
-    test = score_named(main_score(study.everything.columns))
+    test = score_named(main_score(study.everything))
     scores = [score for score in (score_named(f"val_{test.column}"), test) if score.column in study.everything]
     body, data = [], []
     for choice in study.choices:
@@ -105,7 +130,7 @@ def tuning_table(study: Study) -> Table | None:
         return None
     header = [*keys, "Winner", "Grid points", *(f"Test {s.name}{s.unit}" if s == test else s.label for s in scores)]
     caption = (
-        f"The grid point with the best mean validation {test.name} after the last round. A point with a diverged or "
+        f"The grid point with the best mean validation {test.name}{_when(study)}. A point with a diverged or "
         "failed trial cannot win. A winner at the edge of its grid may be beaten by a value beyond it. "
         "Every other table and figure shows these points only."
     )
@@ -117,12 +142,23 @@ def trials_caption(study: Study) -> str:
     return f"Mean ± sample standard deviation over {trials} trials." if trials > 1 else "One trial."
 
 
+def _when(study: Study) -> str:
+    if any(record and record.config.get("early_stopping") for record in study.records):
+        return " of the model that each run kept, which under early stopping is the best on the validation rows"
+    return " after the last round"
+
+
 def _personalised_note(study: Study) -> str:
     """Methods with a model per client are known by their clients' second score, on the common test set."""
+    main = main_score(study.runs)
+    if study.metric.column in (f"own_{main}", "client_weighted_mean"):
+        return (
+            " Every method is scored alike: by the mean, by size, of each client's score on the rows that stand for it."
+        )
     done = study.runs[study.runs["status"] == "done"].drop_duplicates(study.method)
     runs = {name: study.records[at] for at, name in zip(done.index, done[study.method], strict=True)}
-    names = [name for name, run in runs.items() if run and f"global_{study.curve.column}" in run.clients]
-    note = " has a model per client, and its score is the mean, by size, of each client's on its own data."
+    names = [name for name, run in runs.items() if run and f"global_{main}" in run.clients]
+    note = " has a model per client, and its score is the mean of theirs, by size."
     return f" {'Each of' if len(names) > 1 else 'The method'} {', '.join(names)}{note}" if names else ""
 
 

@@ -47,7 +47,7 @@ def cost_tables(study: Study) -> Iterator[Table]:
             "seconds", "Total seconds", "Seconds leave out compilation and evaluation.", seconds, _amounts(seconds)
         ),
     ]
-    if study.reference:
+    if study.reference and study.curve.higher_is_better is not None:
         meaning = "The target is the shared one, 90% of the best score of any method in that setting and trial."
         for cost, title, note in (("mb", "MB to target", meaning), ("seconds", "Seconds to target", "")):
             values = _to_shared_target(study, cost)
@@ -61,7 +61,7 @@ def cost_tables(study: Study) -> Iterator[Table]:
 def fairness_tables(study: Study) -> Iterator[Table]:
     if study.runs["client_mean"].isna().all():
         return
-    score = score_named(main_score(study.runs.columns))
+    score = score_named(main_score(study.runs))
     titles = ("Mean", "Mean by size", "Spread", "Worst", "Worst tenth", "Best tenth", "Jain's index")
     meanings = {
         "mean": f"{score.label} of each client after the last round.",
@@ -96,21 +96,16 @@ def _convergence(study: Study) -> Iterator[Measure]:
     score = study.curve
     rounds = functools.partial(number, form=".1f" if "seed" in study.runs else ".0f")
     near = "reaches 90% of" if score.higher_is_better else "is at most 1/0.9 times"
-    yield Measure(
-        "best",
-        f"Best {score.name}{score.unit}",
-        "The best round is chosen on test data, so its score is optimistic.",
-        study.measure(metrics.best_score),
-        score.text,
-    )
-    yield Measure(
-        "rounds_own",
-        "Rounds to own target",
-        f"The own target is met when a run's {score.name} {near} its own best: a low plateau looks fast.",
-        study.measure(metrics.rounds_to_accuracy),
-        rounds,
-    )
-    if study.reference:
+    ranked = score.higher_is_better is not None
+    if ranked:
+        yield Measure(
+            "rounds_own",
+            "Rounds to own target",
+            f"The own target is met when a run's {score.name} {near} its own best: a low plateau looks fast.",
+            study.measure(metrics.rounds_to_accuracy, higher_is_better=score.higher_is_better),
+            rounds,
+        )
+    if ranked and study.reference:
         yield Measure(
             "rounds_shared",
             "Rounds to shared target",
@@ -134,11 +129,19 @@ def _convergence(study: Study) -> Iterator[Measure]:
         study.measure(metrics.fluctuation),
         score.text,
     )
+    if ranked:
+        yield Measure(
+            "best",
+            f"Best {score.name}{score.unit}",
+            "The best round is chosen on test data, so its score is optimistic.",
+            study.measure(metrics.best_score, higher_is_better=score.higher_is_better),
+            score.text,
+        )
 
 
 def _to_shared_target(study: Study, cost: str) -> np.ndarray:
     keys = [*study.settings, *(["seed"] if "seed" in study.runs else [])]
-    return cost_to_shared_target(study.runs, study.histories(), keys, study.curve.column, cost)
+    return cost_to_shared_target(study.runs, study.histories(), keys, study.curve, cost)
 
 
 def _grid_table(study: Study, measure: Measure) -> Table:

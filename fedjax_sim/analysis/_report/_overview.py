@@ -12,12 +12,13 @@ from fedjax_sim.analysis._report._table import Entry, Table
 from fedjax_sim.analysis._study import Study
 
 _LISTED = 20
-_UNLISTED = ("sweep", "tune", "plugin_folder")
+_UNLISTED = ("sweep", "tune", "plugin_folder", "written_in")
 _RECORDED = {
     "data": "data read",
     "parameters": "model parameters",
     "weighting": "weighting used",
     "clients_scored_on": "clients scored on",
+    "positive_class": "AUPRC is of the class",
     "versions": "versions",
 }
 _STATUSES = ("done", "diverged", "failed", "interrupted", "running", "pending")
@@ -46,7 +47,7 @@ def facts(study: Study) -> list[tuple[str, str]]:
     for key, title in _RECORDED.items():
         methods: dict[str, dict[str, None]] = {}
         for record, method in zip(study.records, study.runs[study.method], strict=True):
-            if record and record.summary.get(key):
+            if record and record.summary.get(key) not in (None, {}):
                 methods.setdefault(_words(record.summary[key]), {})[method] = None
         # Where methods differ in one of these, the reader must know which has which.
         differ = len({tuple(names) for names in methods.values()}) > 1
@@ -57,7 +58,9 @@ def facts(study: Study) -> list[tuple[str, str]]:
 
 def problem_tables(study: Study) -> Iterator[Table]:
     runs = study.everything
-    broken = runs.loc[runs["status"].isin(["diverged", "failed"]), ["run", "status", "diverged_round", "error"]]
+    broken = runs.loc[
+        runs["status"].isin(["diverged", "failed", "stale", "damaged"]), ["run", "status", "diverged_round", "error"]
+    ]
     if broken.empty:
         return
     body = [
@@ -69,7 +72,7 @@ def problem_tables(study: Study) -> Iterator[Table]:
         for run, status, at, cause in broken.itertuples(index=False, name=None)
     ]
     caption = "These runs are in no mean. A cell that they belong to counts them."
-    yield Table("problems", "Runs that diverged or failed", caption, ["Run", "Status", "Cause"], body, 3, broken)
+    yield Table("problems", "Runs that gave no result", caption, ["Run", "Status", "Cause"], body, 3, broken)
 
 
 def _bundles(config: dict[str, Any], axis: str) -> Iterator[str]:

@@ -2,77 +2,124 @@
 
 import contextlib
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from fedjax_sim import _files
 from fedjax_sim._errors import InputError
 from fedjax_sim.experiment._config import Config
-from fedjax_sim.experiment._resuming import changed_inputs, is_finished
+from fedjax_sim.experiment._resuming import Earlier, Findings
 from fedjax_sim.experiment._sweeps._grid import Cell, Grid
+from fedjax_sim.runs._conditions import Swept, conditions_of, swept_keys
 from fedjax_sim.runs._folder import locked, saved_summary, write_config, write_summary
-from fedjax_sim.runs._records import FORMAT, has_started
+from fedjax_sim.runs._records import FORMAT, DamageError, has_started, read_versioned
 
 
 def place(folder: Path, cell: Cell) -> Path:
     return folder / "runs" / cell.id
 
 
+def earlier_run(folder: Path, cell: Cell) -> Earlier:
+    return Earlier(place(folder, cell), cell.config, Path(cell.config["plugin_folder"]))
+
+
 class Backlog:
     """Reading it changes nothing on disk; `save` does.
 
+    Args:
+        wanted: the cells that are asked for.
+        others: the rest of the grid's started cells. They are not run, but may be just as stale.
+        findings: by id, what setting each of these up showed.
+
     Attributes:
         rounds_left: by id, for the cells that are to run.
-        stale: by id, what has changed for the cells that are left as they are.
+        stale: by id, what has changed for the runs that are left as they are, and count in no table.
     """
 
-    def __init__(self, folder: Path, grid: Grid, checksums: Mapping[str, Any], rerun_stale: bool) -> None:
-        self._folder, self._grid = folder, grid
+    def __init__(
+        self,
+        folder: Path,
+        wanted: Sequence[Cell],
+        others: Sequence[Cell],
+        findings: Mapping[str, Findings],
+        rerun_stale: bool,
+    ) -> None:
+        self._folder, self._wanted, self._findings = folder, wanted, findings
+        self._cells = {cell.id: cell for cell in (*wanted, *others)}
         self.rounds_left: dict[str, int] = {}
         self.stale: dict[str, str] = {}
         self._from_scratch: set[str] = set()
-        for cell in grid.cells:
-            summary = saved_summary(place(folder, cell))
-            change = changed_inputs(summary, checksums[cell.id])
+        for cell in wanted:
+            earlier = earlier_run(folder, cell)
+            change = earlier.staleness(findings[cell.id])
             # A failed run has no result to keep, and the edit is most likely its fix.
-            if change and (rerun_stale or summary["status"] == "failed"):
+            if change and not (rerun_stale or earlier.summary.get("status") == "failed"):
+                self.stale[cell.id] = change
+            elif change or earlier.identity is None:
                 self._from_scratch.add(cell.id)
                 self.rounds_left[cell.id] = cell.config["rounds"]
-            elif change:
+            elif not earlier.is_finished():
+                self.rounds_left[cell.id] = cell.config["rounds"] - earlier.rounds_run
+        for cell in others:
+            earlier = earlier_run(folder, cell)
+            if change := earlier.other_settings() or earlier.staleness(findings[cell.id]):
                 self.stale[cell.id] = change
-            elif not is_finished(summary, cell.config):
-                self.rounds_left[cell.id] = cell.config["rounds"] - (summary.get("final") or {"round": 0})["round"]
 
     def status(self, cell: Cell) -> str:
         return "to run" if cell.id in self.rounds_left else "stale" if cell.id in self.stale else "finished"
 
     def save(self, raw: Config, whole: Grid, drop_checkpoints: bool) -> None:
-        """List its cells and the started ones of `whole`, mark the stale runs, and clear those that start again."""
-        folder, grid = self._folder, self._grid
-        write_config(folder, "sweep", raw)
-        own = {cell.id for cell in grid.cells}
-        listed = [cell for cell in whole.cells if cell.id in own or has_started(place(folder, cell))]
-        cells = [{"id": cell.id, "labels": cell.labels} for cell in listed]
-        index = {"format": FORMAT, "axes": grid.axes, "tuned": grid.tuned, "cells": cells}
-        _files.write_json(folder / "sweep.json", index)
-        for cell in grid.cells:
+        """Clear the runs that start again, and list in sweep.json what each cell of `whole` should now hold."""
+        folder, swept, before = self._folder, swept_keys(raw), _entries(self._folder)
+        for cell in self._wanted:
             run = place(folder, cell)
-            if cell.id in self._from_scratch:
+            if cell.id in self._from_scratch and run.exists():
                 _discard(run)
-            elif (summary := saved_summary(run)) and summary.get("stale") != self.stale.get(cell.id):
-                write_summary(run, summary | {"stale": self.stale.get(cell.id)})
             if drop_checkpoints and self.status(cell) == "finished":
                 shutil.rmtree(run / "checkpoints", ignore_errors=True)
+        cells = [
+            {"id": cell.id, "labels": cell.labels} | self._entry(cell, swept, before.get(cell.id, {}))
+            for cell in whole.cells
+            if cell.id in self._cells or has_started(place(folder, cell))
+        ]
+        write_config(folder, "sweep", raw)
+        (folder / "results.csv").unlink(missing_ok=True)  # it may show runs that no longer count
+        index = {"format": FORMAT, "axes": whole.axes, "tuned": whole.tuned, "cells": cells}
+        _files.write_json(folder / "sweep.json", index)
+
+    def _entry(self, cell: Cell, swept: Swept, before: dict[str, Any]) -> dict[str, Any]:
+        if cell.id not in self._cells:
+            return {"stale": "its settings are no longer valid"}
+        config, findings = self._cells[cell.id].config, self._findings[cell.id]
+        entry = {"rounds": config["rounds"], "stale": self.stale.get(cell.id)}
+        if "rows" in findings:
+            return entry | {"conditions": conditions_of(config, findings["checksums"], findings["rows"], swept)}
+        if cell.id in self.rounds_left:  # a plug-in crashed, and will again in the run
+            return entry
+        # It cannot be set up now, perhaps for want of its data, so what was last known of it stands.
+        unknown = None if before.get("conditions") else "it cannot be set up now, and so cannot be checked"
+        return entry | {
+            "conditions": before.get("conditions"),
+            "stale": entry["stale"] or before.get("stale") or unknown,
+        }
 
 
 def record_failure(folder: Path, cell: Cell, cause: str) -> None:
     """For a run that could not record its own, such as one whose worker died."""
     run = place(folder, cell)
     with contextlib.suppress(InputError), locked(run):  # if another process holds the folder, it is not ours to write
-        write_config(run, "run", cell.config)
+        if not (summary := saved_summary(run)):
+            write_config(run, "run", cell.config)
         blank: dict[str, Any] = {"rounds": cell.config["rounds"], "final": None, "best": None, "skew": {}}
-        write_summary(run, blank | saved_summary(run) | {"status": "failed", "error": cause})
+        write_summary(run, blank | summary | {"status": "failed", "error": cause})
+
+
+def _entries(folder: Path) -> dict[str, dict[str, Any]]:
+    try:
+        return {entry["id"]: entry for entry in read_versioned(folder / "sweep.json")["cells"]}
+    except DamageError:
+        return {}
 
 
 def _discard(run: Path) -> None:

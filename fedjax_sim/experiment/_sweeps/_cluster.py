@@ -6,9 +6,12 @@ holds the latest checkpoint, and Dask repeats only that stretch when a worker di
 
 import atexit
 import functools
+import logging
+import queue
 import shutil
 import tempfile
 import threading
+import time
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,60 +23,81 @@ from fedjax_sim.experiment import _plugins
 from fedjax_sim.experiment._build import Builder
 from fedjax_sim.experiment._config import plugin_names
 from fedjax_sim.experiment._sweeps._jobs import Job, OnRound, Reply, perform
-from fedjax_sim.runs._folder import RUN_FILES, locked
+from fedjax_sim.runs._folder import RUN_FILES, locked, write_config
+from fedjax_sim.runs._records import has_started
 
 Files = dict[str, bytes]
 
 _LOCK = threading.Lock()
+_QUEUED = 200
+_SECONDS_BETWEEN_WARNINGS = 60
+
+_log = logging.getLogger("fedjax_sim")
 
 
 class Cluster:
     def __init__(self, address: str) -> None:
-        self._dask = import_extra("distributed", "cluster")
+        dask = import_extra("distributed", "cluster")
         try:
-            self._client = self._dask.Client(address, timeout=10, set_as_default=False)
+            self._client = dask.Client(address, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
-        self._token = uuid.uuid4().hex
+        self._address, self._token, self._next_warning = address, uuid.uuid4().hex, 0.0
 
     @property
     def size(self) -> int:
-        return max(sum(self._client.nthreads().values()), 1)
+        return max(self._threads(), 1)
 
     def map(self, jobs: Sequence[Job], on_round: OnRound) -> Iterator[tuple[int, Reply]]:
         """Each job's position and reply, as they finish."""
         waiting = list(reversed(range(len(jobs))))
         running: dict[Any, int] = {}
+        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         while waiting or running:
-            # Only a few are out at once: that bounds the memory, and started runs finish first.
-            for _ in range(min(2 * self.size - len(running), len(waiting))):
+            few = 2 * self._threads()
+            # Only a few runs' files are out at once, which bounds the memory. Jobs without any are small, and their
+            # number tells an adaptive cluster how far to grow.
+            while waiting and len(running) < max(few, 2) + (0 if _has_files(jobs[waiting[-1]]) else _QUEUED):
                 i = waiting.pop()
-                running[self._submit(jobs[i])] = i
+                running[future := self._submit(jobs[i])] = i
+                future.add_done_callback(finished.put)
             try:
-                done = self._dask.wait(list(running), timeout=5, return_when="FIRST_COMPLETED").done
-            except TimeoutError:  # workers may have joined
+                future = finished.get(timeout=1)
+            except queue.Empty:  # workers may have joined or left
                 continue
-            for future in done:
-                i = running.pop(future)
-                try:
-                    reply, files = future.result()
-                except Exception as error:  # it killed each worker that tried it, or one could not import us
-                    reply, files = {"error": f"{type(error).__name__}: {error}"}, {}
-                future.release()  # or Dask would compute it again if the worker that holds it dies
-                if files:
-                    with locked(Path(jobs[i].out)):
-                        _unpack(files, Path(jobs[i].out))
-                if reply.get("status") == "running":
-                    on_round(jobs[i], reply["round"])
-                    waiting.append(i)
-                else:
-                    yield i, reply
+            i = running.pop(future)
+            try:
+                reply, files = future.result()
+            except Exception as error:  # it killed each worker that tried it, or one could not import us
+                self._threads()  # unless the scheduler is gone, which is no fault of the run
+                reply, files = {"error": f"{type(error).__name__}: {error}"}, {}
+            future.release()  # or Dask would compute it again if the worker that holds it dies
+            if files:
+                _receive(files, jobs[i])
+            if reply.get("status") == "running":
+                on_round(jobs[i], reply["round"])
+                waiting.append(i)
+            else:
+                yield i, reply
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._client.close()
+
+    def _threads(self) -> int:
+        """Of all the workers. A cluster that has none may yet get some, so the sweep waits, and says so."""
+        try:
+            threads = sum(self._client.nthreads().values())
+        except Exception as error:  # Dask has several errors for this
+            raise ConnectionError(
+                f"lost the Dask scheduler at {self._address} ({type(error).__name__}); repeat the command to resume"
+            ) from error
+        if not threads and time.monotonic() > self._next_warning:
+            self._next_warning = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
+            _log.warning("waiting for workers: the Dask scheduler at %s has none", self._address)
+        return threads
 
     def _submit(self, job: Job) -> Any:
         folder = Path(job.config["plugin_folder"])
@@ -82,7 +106,21 @@ class Cluster:
         files = _pack(Path(job.out)) if job.kind == "run" else {}
         # As one opaque call, since Dask would look for tasks and keys inside the arguments.
         task = functools.partial(_on_worker, self._token, job, plugins, files)
-        return self._client.submit(task, key=f"fedjax-sim-{uuid.uuid4().hex}")
+        return self._client.submit(task, key=f"fedjax-sim-{job.kind}-{uuid.uuid4().hex}", priority=int(bool(files)))
+
+
+def _has_files(job: Job) -> bool:
+    return job.kind == "run" and has_started(Path(job.out))
+
+
+def _receive(files: Files, job: Job) -> None:
+    folder = Path(job.out)
+    with locked(folder):
+        config = folder / "config.yaml"
+        rewritten = not config.is_file() or config.read_bytes() != files.get("config.yaml")
+        _unpack(files, folder)
+        if rewritten:  # so it names the worker's scratch folder as its place
+            write_config(folder, "run", job.config)
 
 
 def _on_worker(token: str, job: Job, plugins: Files, files: Files) -> tuple[Reply, Files]:
@@ -125,6 +163,7 @@ def _unpack(files: Files, folder: Path) -> None:
                     raise InputError(f"a worker sent the file {name!r}, which is no part of a run")
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(content)
+            _files.sync_tree(Path(scratch))
             arrived = {path.name for path in Path(scratch, "checkpoints").glob("*")}
             order = [
                 "config.yaml",
@@ -136,6 +175,7 @@ def _unpack(files: Files, folder: Path) -> None:
                 if Path(scratch, name).exists() and not (folder / name).is_dir():
                     (folder / name).parent.mkdir(exist_ok=True)
                     Path(scratch, name).replace(folder / name)
+                    _files.sync((folder / name).parent)
     except OSError as error:
         raise WriteError(folder, error) from error
     for old in (folder / "checkpoints").glob("*"):

@@ -1,5 +1,6 @@
 """The cells of a sweep: every combination of its axes, times each method's tuning grid."""
 
+import collections
 import hashlib
 import itertools
 import json
@@ -10,11 +11,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedjax_sim._errors import InputError, unknown
+from fedjax_sim.analysis._axes import label_text
 from fedjax_sim.experiment import _overrides
 from fedjax_sim.experiment._config import Config, resolve
 from fedjax_sim.experiment._sections import SECTIONS
 
 MOST_CELLS = 100_000
+_LONGEST_NAME = 120
 
 Labels = dict[str, Any]
 
@@ -113,10 +116,11 @@ def _axes(section: Any, where: str) -> dict[str, list[_Point]]:
         if not isinstance(values, list) or not values:
             raise InputError(f"{where}.{key} should be a list of values, such as [0, 1], but is {values!r:.60}")
         axes[str(key)] = points = [_point(str(key), value) for value in values]
-        labels = [_canonical(point.label) for point in points]
-        if len(set(labels)) < len(labels):
-            twice = next(label for label in labels if labels.count(label) > 1)
-            raise InputError(f"{where}.{key} has {twice} twice; remove one, or give each a `label`")
+        # In a table, 1 and "1" read alike, and to pandas `true` is 1.
+        for spelling in (lambda label: label_text(label), lambda label: label):
+            for label, count in collections.Counter(spelling(point.label) for point in points).items():
+                if count > 1:
+                    raise InputError(f"{where}.{key} has {label} twice; remove one, or give each a `label` of its own")
     return axes
 
 
@@ -165,7 +169,15 @@ def _cell(labels: Labels, config: Config) -> Cell:
 
 
 def safe_name(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9=_+.]+|\.{2,}", "-", text).strip("-.=+")[:120]
+    return re.sub(r"[^A-Za-z0-9=_+.]+|\.{2,}", "-", text).strip("-.=+")[:_LONGEST_NAME]
+
+
+def distinct_name(text: str) -> str:
+    """A safe name, which ends in a checksum if it has had to leave out words or letters."""
+    name = safe_name(text)
+    if len(name) < _LONGEST_NAME and text.isascii():
+        return name
+    return f"{name}_{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:8]}"
 
 
 def _plain_number(word: str) -> str:

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from fedjax_sim._errors import InputError
 from fedjax_sim.experiment._build import Builder
 from fedjax_sim.experiment._config import Config
+from fedjax_sim.experiment._identity import Checksums, checksums_of, code_checksums
 
 Reply = dict[str, Any]
 
@@ -20,6 +21,7 @@ class Job(NamedTuple):
     config: Config
     out: str = ""
     keep_checkpoints: bool = True
+    expected: Checksums | None = None
 
     def to_line(self) -> str:
         return base64.b64encode(pickle.dumps(self)).decode()  # JSON would turn a schedule's integer keys into text
@@ -35,14 +37,15 @@ OnRound = Callable[[Job, int], None]
 
 def perform(job: Job, builder: Builder, on_round: Callable[[int], None], pause: bool = False) -> Reply:
     """A reply has `refused` for bad input, `error` for any other failure, and otherwise the job's result."""
-    from fedjax_sim.experiment._run import cause_of, execute
+    from fedjax_sim.experiment._run import cause_of, examine, execute
 
     found: Reply = {}
     try:
         if job.kind == "check":
-            found["checksums"] = builder.checksums(job.config)  # kept even if the plug-in then crashes
-            builder.training(job.config)
-            return found
+            # Each finding is kept even if a plug-in then crashes.
+            found["checksums"] = code_checksums(job.config, builder.folder(job.config))
+            found["checksums"] = checksums_of(job.config, builder)
+            return found | examine(job.config, builder.training(job.config))
         if job.kind == "time":
             return _time(job.config, builder)
         summary = execute(
@@ -53,8 +56,9 @@ def perform(job: Job, builder: Builder, on_round: Callable[[int], None], pause: 
             plot=False,
             keep_checkpoints=job.keep_checkpoints,
             pause=pause,
+            expected=job.expected,
         )
-        return {"status": summary["status"], "round": summary["final"]["round"]}
+        return {"status": summary["status"], "round": summary.get("rounds_run", 0)}
     except (Exception, SystemExit) as error:  # a plug-in's fault must not end its neighbours
         return found | {"refused" if isinstance(error, InputError) else "error": cause_of(error)}
 

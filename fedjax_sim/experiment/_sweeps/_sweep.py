@@ -18,20 +18,23 @@ from fedjax_sim._options import Count, check_value
 from fedjax_sim.analysis import results
 from fedjax_sim.experiment import _config, _overrides
 from fedjax_sim.experiment._build import Builder
+from fedjax_sim.experiment._identity import code_checksums
 from fedjax_sim.experiment._interrupts import interruptible
 from fedjax_sim.experiment._progress import display
-from fedjax_sim.experiment._resuming import require_same_config
-from fedjax_sim.experiment._sweeps._backlog import Backlog, place, record_failure
+from fedjax_sim.experiment._resuming import Findings
+from fedjax_sim.experiment._sweeps._backlog import Backlog, earlier_run, place, record_failure
 from fedjax_sim.experiment._sweeps._cluster import Cluster
 from fedjax_sim.experiment._sweeps._estimate import estimate
 from fedjax_sim.experiment._sweeps._grid import Cell, Grid, outline, resolved, selected
 from fedjax_sim.experiment._sweeps._jobs import Job, Reply
 from fedjax_sim.experiment._sweeps._processes import Processes, available_cores
 from fedjax_sim.experiment._sweeps._record import Record
-from fedjax_sim.runs._folder import locked, saved_config
-from fedjax_sim.runs._records import is_sweep
+from fedjax_sim.runs._folder import locked, require_ours
+from fedjax_sim.runs._records import has_started
 
 Workers = Processes | Cluster
+
+_QUICK_TO_READ = 200  # runs, in about two seconds
 
 _log = logging.getLogger("fedjax_sim")
 
@@ -61,7 +64,7 @@ def sweep(
         only: run just the cells with these labels, such as `{"seed": 0, "algorithm": ["fedavg", "moon"]}`.
         record: a folder of three small tables, to which finished runs are added. Those in it are not run again.
         dry_run: only check the cells, and return them with the `seconds` that each would take one worker.
-        rerun_stale: start again the runs whose plug-in or data has changed since.
+        rerun_stale: start again the runs, recorded ones too, whose plug-in or data has changed since.
         drop_checkpoints: delete each run's checkpoint, and so its model, when it finishes.
         progress: show progress on stderr; by default only on a terminal or in a notebook.
     """
@@ -70,41 +73,64 @@ def sweep(
     folder, whole = Path(out).absolute(), outline(raw)
     _require_effect(changes, whole)
     asked = selected(whole, _config.plain(only or {}))
-    saved_config(folder, "sweep")
+    require_ours(folder, "sweep")
     if record is not None and Path(record).resolve() == folder.resolve():
         raise InputError("the record needs a folder of its own, apart from --out")
     with interruptible(), contextlib.ExitStack() as stack:
         for held in [] if dry_run else [folder] if record is None else [folder, Path(record)]:
             stack.enter_context(locked(held))
         kept = None if record is None else Record(Path(record), whole)
-        grid = whole._replace(cells=kept.lacks(asked) if kept else asked)
-        if kept and not grid.cells and not dry_run:
-            return kept.rows(asked).assign(stale=False).reset_index(drop=True)
+        to_run: list[Cell] = []
 
         def tabulate() -> pd.DataFrame:
             table = results(folder)
             _files.write_csv(folder / "results.csv", table)
             if kept:
-                kept.add(folder, grid.cells)
+                kept.add(folder, wanted, findings)
             return table
 
         try:
-            with _start(workers, scheduler, len(grid.cells)) as pool:
-                grid = resolved(grid, base)  # while the workers start
-                backlog = Backlog(folder, grid, _check(grid, folder, pool, progress), rerun_stale)
+            with _start(workers, scheduler, len(asked)) as pool:
+                asked = resolved(whole._replace(cells=asked), base).cells  # while the workers start
+                others = _other_started_cells(whole, asked, folder, base)
+                findings = _check(asked, others, folder, pool, progress)
+                wanted = kept.lacks(asked, findings, folder, rerun_stale) if kept else asked
+                if kept and not wanted and not dry_run:
+                    return kept.rows(asked).assign(stale=False).reset_index(drop=True)
+                others += _started(_without(asked, wanted), folder)
+                backlog = Backlog(folder, wanted, others, findings, rerun_stale)
                 if backlog.stale:
-                    message = "%d runs are stale (%s) and are left as they are; --rerun-stale repeats them"
+                    message = "%d runs are stale (%s) and count in no table; --rerun-stale repeats them"
                     _log.warning(message, len(backlog.stale), next(iter(backlog.stale.values())))
-                cells = _by_data([cell for cell in grid.cells if cell.id in backlog.rounds_left])
+                cells = _by_data([cell for cell in wanted if cell.id in backlog.rounds_left])
                 if dry_run:
                     return _plan(asked, cells, backlog, pool, progress)
                 backlog.save(raw, whole, drop_checkpoints)
-                _run(cells, backlog.rounds_left, folder, pool, not drop_checkpoints, progress, tabulate)
+                to_run = cells
+                _run(cells, backlog.rounds_left, findings, folder, pool, not drop_checkpoints, progress, tabulate)
         except KeyboardInterrupt:
-            if is_sweep(folder) and not dry_run:
+            if to_run and len(findings) <= _QUICK_TO_READ:  # a larger table is left to the next command
                 tabulate()
             raise
         return _rows_of(asked, tabulate(), kept)
+
+
+def _other_started_cells(whole: Grid, asked: list[Cell], folder: Path, base: Path) -> list[Cell]:
+    """Those that `only` leaves out, but that stay in the folder's table. One whose config is refused does not."""
+    found = []
+    for cell in _started(_without(whole.cells, asked), folder):
+        with contextlib.suppress(InputError):
+            found += resolved(whole._replace(cells=[cell]), base).cells
+    return found
+
+
+def _without(cells: list[Cell], some: list[Cell]) -> list[Cell]:
+    ids = {cell.id for cell in some}
+    return [cell for cell in cells if cell.id not in ids]
+
+
+def _started(cells: list[Cell], folder: Path) -> list[Cell]:
+    return [cell for cell in cells if has_started(place(folder, cell))]
 
 
 def _rows_of(cells: list[Cell], table: pd.DataFrame, kept: Record | None) -> pd.DataFrame:
@@ -151,17 +177,22 @@ def _perform(pool: Workers, jobs: list[Job], verb: str, progress: bool | None) -
             yield finished
 
 
-def _check(grid: Grid, folder: Path, pool: Workers, progress: bool | None) -> dict[str, Any]:
-    """Set up every cell without training it, and return its checksums by id."""
-    cells, checksums = _by_data(grid.cells), {}
-    for cell in cells:
-        require_same_config(place(folder, cell), cell.config)
+def _check(
+    asked: list[Cell], others: list[Cell], folder: Path, pool: Workers, progress: bool | None
+) -> dict[str, Findings]:
+    """Set up every cell without training it, and return what that shows, by id."""
+    for cell in asked:
+        earlier_run(folder, cell).require_same_settings()
+    cells, optional, findings = _by_data([*asked, *others]), {cell.id for cell in others}, {}
     for i, reply in _perform(pool, [Job("check", cell.config) for cell in cells], "checking", progress):
-        if "refused" in reply:
+        if "refused" in reply and cells[i].id not in optional:
             raise InputError(f"{reply['refused']} (in the cell {cells[i]})")
         # A plug-in that crashes here will do so again in its run, which records the cause.
-        checksums[cells[i].id] = reply.get("checksums") or {"plugins": Builder().plugin_checksums(cells[i].config)}
-    return checksums
+        config = cells[i].config
+        findings[cells[i].id] = reply | {
+            "checksums": reply.get("checksums") or code_checksums(config, Builder().folder(config))
+        }
+    return findings
 
 
 def _plan(
@@ -184,13 +215,14 @@ def _plan(
 def _run(
     cells: list[Cell],
     left: dict[str, int],
+    findings: dict[str, Findings],
     folder: Path,
     pool: Workers,
     keep: bool,
     progress: bool | None,
     tabulate: Callable[[], object],
 ) -> None:
-    jobs = [Job("run", cell.config, str(place(folder, cell)), keep) for cell in cells]
+    jobs = [Job("run", cell.config, str(place(folder, cell)), keep, findings[cell.id]["checksums"]) for cell in cells]
     total, remaining, finished, lock = sum(left.values()), dict(left), 0, threading.Lock()
     done, next_table = 0, time.monotonic() + 5
     with display(total, progress if jobs else False) as show:

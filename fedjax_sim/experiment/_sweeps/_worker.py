@@ -8,6 +8,8 @@ import sys
 import threading
 import time
 
+_SECONDS_TO_SAVE = 4
+
 
 def main() -> None:
     cores = json.loads(sys.argv[1])
@@ -23,8 +25,11 @@ def main() -> None:
         for line in requests:
             jobs.put(line)
         # The sweep has ended or was killed. A run under way gets a moment to save itself.
-        signal.raise_signal(signal.SIGTERM)
-        time.sleep(10)
+        if hasattr(signal, "pthread_kill"):  # to the main thread itself, which wakes it from any wait
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+        else:
+            signal.raise_signal(signal.SIGTERM)
+        time.sleep(_SECONDS_TO_SAVE)
         os._exit(1)
 
     threading.Thread(target=listen, daemon=True).start()

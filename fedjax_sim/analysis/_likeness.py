@@ -1,0 +1,62 @@
+"""Whether the runs in a table of results are alike enough to be compared or averaged."""
+
+import functools
+import json
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+
+from fedjax_sim._errors import InputError
+from fedjax_sim.runs._conditions import CLIENT_ROWS, SCORED_ROWS, VALIDATION_ROWS, Conditions, unlike
+
+_OF_NO_ROWS = ("seconds", "mb", "train_loss", "rounds_run")
+
+
+class Likeness:
+    """Runs are known by their positions. One whose `conditions` are unknown, as in a hand-made table, is like any.
+
+    Args:
+        metric: the score that is compared. With None, the rows that are scored may differ, as between seeds.
+    """
+
+    def __init__(self, results: pd.DataFrame, metric: str | None) -> None:
+        self._conditions = _conditions_in(results)
+        self._rows = _rows_behind(metric) if metric else ()
+
+    def first_difference(self, pairs: Iterable[tuple[int, int]], compared: str) -> str | None:
+        """The first condition in which any pair differs, other than by the key that is `compared`."""
+        for one, other in ((self._conditions[a], self._conditions[b]) for a, b in pairs):
+            if one and other and (condition := unlike(one, other, compared, self._rows)):
+                return condition
+        return None
+
+    def first_among(self, runs: Sequence[int], compared: str) -> str | None:
+        known = [run for run in runs if self._conditions[run]]
+        return self.first_difference(((known[0], run) for run in known[1:]), compared)
+
+
+def scored_alike(results: pd.DataFrame, metric: str) -> list[str | None]:
+    """For each run, a value that it shares with those whose `metric` comes from the same rows."""
+    rows = _rows_behind(metric)
+    return [str(known.get(rows[0])) if known and rows else None for known in _conditions_in(results)]
+
+
+def _rows_behind(metric: str) -> tuple[str, ...]:
+    if metric in _OF_NO_ROWS:
+        return ()
+    if metric.startswith(("client_", "own_")):
+        return (CLIENT_ROWS,)
+    return (VALIDATION_ROWS,) if metric.startswith("val_") else (SCORED_ROWS,)
+
+
+def _conditions_in(results: pd.DataFrame) -> list[Conditions | None]:
+    texts = results["conditions"] if "conditions" in results else [None] * len(results)
+    return [_parsed(text) if isinstance(text, str) else None for text in texts]
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _parsed(text: str) -> Conditions:
+    try:
+        return json.loads(text)
+    except ValueError:
+        raise InputError(f"the column `conditions` holds {text!r:.60}, which no run wrote") from None

@@ -1,0 +1,74 @@
+"""Which rows a federation is scored on, and which scores those rows allow."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedjax_sim._errors import InputError, unknown
+from fedjax_sim.data import Dataset
+from fedjax_sim.partition import Clients
+
+
+class Rows(NamedTuple):
+    """Rows of the training or of the test set. Where they have owners, they are in order of owner."""
+
+    from_test: bool
+    rows: np.ndarray
+    owner: np.ndarray | None
+
+
+class ScoredRows:
+    """The rows that no model trains on.
+
+    Attributes:
+        own: each client's hold-out, or else its own test rows.
+        by_class_mix: clients have no rows of their own, and differ in nothing but their mix of classes. Only then
+            does the test set, weighted by that mix, stand for a client.
+    """
+
+    def __init__(self, clients: Clients) -> None:
+        self._data = clients.data
+        self.test = Rows(True, np.arange(len(self._data.y_test)), None)
+        self.validation = _owned(False, clients.validation, clients.owner)
+        self.own = _owned(False, clients.holdout, clients.owner)
+        if self.own is None and clients.test_owner is not None:
+            self.own = _owned(True, clients.test_owner >= 0, clients.test_owner)
+        self.by_class_mix = self.own is None and clients.random_within_class
+
+    @property
+    def for_clients(self) -> str | None:
+        """What each client is scored on, in words; None if there is nothing that stands for it."""
+        if self.own:
+            return "own test rows" if self.own.from_test else "hold-out"
+        return "test set" if self.by_class_mix else None
+
+    @property
+    def main_score(self) -> str:
+        """NMAE divides by the mean target, so it serves only where that is positive in every set of rows."""
+        if self._data.task != "regression":
+            return "accuracy"
+        scored = (rows for rows in (self.test, self.validation, self.own) if rows)
+        return "nmae" if all(self.actual(rows).mean(dtype=np.float64) > 0 for rows in scored) else "mae"
+
+    def actual(self, rows: Rows) -> np.ndarray:
+        return (self._data.y_test if rows.from_test else self._data.y_train)[rows.rows]
+
+
+def positive_class(data: Dataset, label: Any) -> int:
+    """Of two classes, the one that AUPRC is of: the one labelled `label`, or the rarer, or in a tie the second."""
+    names = [str(name) for name in data.class_names]
+    if label is None:
+        return 0 if len(names) == 2 and np.concatenate([data.y_train, data.y_test]).mean() > 0.5 else 1
+    if len(names) != 2:
+        raise InputError(f"positive_class picks one of two classes, and this data has {len(names) or 'none'}")
+    if str(label) not in names:
+        raise unknown("positive_class", label, names)
+    return names.index(str(label))
+
+
+def _owned(from_test: bool, mask: np.ndarray | None, owner: np.ndarray) -> Rows | None:
+    if mask is None or not mask.any():
+        return None
+    rows = np.flatnonzero(mask)
+    rows = rows[np.argsort(owner[rows], kind="stable")]
+    return Rows(from_test, rows, owner[rows])

@@ -1,0 +1,192 @@
+"""A run's identity: its settings, its data and its code. The run folder, the sweep and the record all use this one.
+
+Neither where files lie nor how many rounds are asked for is part of it, so a project can move and a run can grow.
+"""
+
+import functools
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fedjax_sim import _files
+from fedjax_sim.data import load
+from fedjax_sim.experiment import _plugins
+from fedjax_sim.experiment._config import Config, defaults_of, plugin_names, resolve, settings
+from fedjax_sim.experiment._initial_weights import origin_of
+from fedjax_sim.experiment._sections import SECTIONS
+from fedjax_sim.runs._conditions import CLIENT_ROWS, SCORED_ROWS, SOURCE, VALIDATION_ROWS
+
+if TYPE_CHECKING:
+    from fedjax_sim.engine._scored_rows import Rows
+    from fedjax_sim.experiment._build import Builder
+    from fedjax_sim.experiment._training import Training
+
+Settings = dict[str, Any]
+Checksums = dict[str, Any]
+
+_NO_SETTING = ("rounds", "engine", "plugin_folder", "initial_weights")
+_KNOWN_BY_RESULT = ("data", "partition")  # the files that they read count by the rows that they give
+_CHANGES = {
+    "data": "the data has changed",
+    "partition": "the partition has changed",
+    "held_out": "the rows that are held out have changed",
+    "initial_weights": "the initial weights have changed",
+    "files": "a file that the config names has changed",
+}
+
+
+class Identity(NamedTuple):
+    """In JSON's own types.
+
+    Attributes:
+        settings: by dotted key, those that are not at their default. So it holds in a release with more options.
+        checksums: of the data, its split, the plug-ins, and any other file that the config names.
+    """
+
+    settings: Settings
+    checksums: Checksums
+
+
+def settings_of(config: Config, folder: Path) -> Settings:
+    """`folder` is where the plug-ins are."""
+    chosen = {}
+    for key, value, default in _options(config, folder):
+        if isinstance(value, Path) and not _is_input_file(key, value) and key.split(".")[0] not in _KNOWN_BY_RESULT:
+            chosen[key] = Path(os.path.relpath(value, config["plugin_folder"])).as_posix()
+        elif not isinstance(value, Path) and value != default:
+            chosen[key] = value
+    return _files.plain(chosen)
+
+
+def checksums_of(config: Config, builder: "Builder") -> Checksums:
+    clients, folder = builder.clients(config), builder.folder(config)
+    files = {key: path for key, path, _ in _options(config, folder) if _is_input_file(key, path)}
+    return code_checksums(config, folder) | {
+        "data": clients.data.checksum,
+        "partition": _checksum_of_arrays(clients.owner.astype(np.int64)),
+        "held_out": checksum_of_held_out(clients.validation, clients.holdout, clients.test_owner),
+        "initial_weights": _checksum_of_variables(builder.initial_weights(config).variables),
+        "files": {key: _files.file_checksum(path) for key, path in files.items()},
+    }
+
+
+def code_checksums(config: Config, folder: Path) -> Checksums:
+    """The part that needs no data. A callback changes no result, and one in a notebook often fills a list there."""
+    watching = [name for name in plugin_names(config["callback"]) if _plugins.is_live(name, folder)]
+    return {"plugins": {name: _plugins.checksum(name, folder) for name in plugin_names(config) if name not in watching}}
+
+
+def checksum_of_held_out(*marks: np.ndarray | None) -> str:
+    return _files.checksum([None if rows is None else _checksum_of_arrays(rows.astype(np.int64)) for rows in marks])
+
+
+def rows_of(training: "Training") -> dict[str, str | None]:
+    """Checksums of the rows behind each kind of score. Only runs that share one are compared by that kind."""
+    scored, personalised = training.simulation._evaluator.rows, training.simulation._personalised
+    origin = origin_of(training.clients.data)
+
+    def checksum(rows: "Rows | None", by_client: bool) -> str | None:
+        if rows is None:
+            return None
+        numbers = (origin.test if rows.from_test else origin.train)[rows.rows]
+        # Rows that are pooled for one score are the same rows whoever owns them.
+        order = slice(None) if by_client else np.argsort(numbers)
+        owners = [rows.owner.astype(np.int64)] if by_client and rows.owner is not None else []
+        described = _checksum_of_arrays(numbers[order], scored.actual(rows)[order].astype(np.float64), *owners)
+        return _files.checksum([origin.checksum, described, by_client])[:16]
+
+    of_clients = checksum(scored.own or (scored.test if scored.by_class_mix else None), by_client=True)
+    return {
+        SOURCE: origin.checksum[:16],
+        SCORED_ROWS: of_clients if personalised and of_clients else checksum(scored.test, by_client=False),
+        CLIENT_ROWS: of_clients,
+        VALIDATION_ROWS: checksum(scored.validation, by_client=personalised),
+    }
+
+
+def shortened(checksums: Any) -> Any:
+    """For a record, which should stay small."""
+    if isinstance(checksums, dict):
+        return {key: shortened(checksum) for key, checksum in checksums.items()}
+    return checksums and checksums[:12]
+
+
+def changed_setting(before: Settings, config: Config, folder: Path) -> str | None:
+    """The first setting in which a config differs from an earlier run, in words."""
+    now = settings_of(config, folder)
+    for key in sorted(before.keys() | now.keys()):
+        if before.get(key, ...) != now.get(key, ...):
+            default = next((default for name, _, default in _options(config, folder) if name == key), None)
+            earlier, later = (
+                "not set" if (v := side.get(key, default)) is ... else f"{v!r:.80}" for side in (before, now)
+            )
+            return f"{key} was {earlier} and is now {later}"
+    return None
+
+
+def changed_input(before: Checksums, now: Checksums) -> str | None:
+    """What has changed beyond the config, in words. Either side may be partial, if its run failed while starting."""
+    for name, checksum in now.get("plugins", {}).items():
+        if before.get("plugins", {}).get(name, checksum) != checksum:
+            return f"the plug-in {name} has been edited"
+    return next(
+        (words for key, words in _CHANGES.items() if key in before and before[key] != now.get(key, before[key])), None
+    )
+
+
+def _options(config: Config, folder: Path) -> Iterator[tuple[str, Any, Any]]:
+    """The dotted key, the value and the default of each setting. Places are `Path`s, and `...` is no default."""
+
+    def of_part(key: str, kind: str, section: Config) -> Iterator[tuple[str, Any, Any]]:
+        found, options = settings(kind, section, folder)
+        defaults = (
+            {} if ":" in section["name"] else defaults_of(found, ()) | (defaults_of(load, ()) if kind == "data" else {})
+        )
+        yield key, section["name"], None
+        for name, value in options.items():
+            if isinstance(value, list | tuple) and any(isinstance(item, Path) for item in value):
+                yield from ((f"{key}.{name}.{at}", item, ...) for at, item in enumerate(value))
+            else:
+                yield f"{key}.{name}", value if isinstance(value, Path) else section.get(name), defaults.get(name, ...)
+
+    def walk(key: str, value: Any, default: Any) -> Iterator[tuple[str, Any, Any]]:
+        if key in SECTIONS and isinstance(value, list):
+            for at, section in enumerate(value):
+                yield from of_part(f"{key}.{at}", key, section)
+        elif key in SECTIONS and value is not None:
+            yield from of_part(key, key, value)
+        elif isinstance(value, dict):
+            for name, item in value.items():
+                yield from walk(f"{key}.{name}", item, default.get(name) if isinstance(default, dict) else None)
+        else:
+            yield key, value, None if key in SECTIONS else default
+
+    for key, value in config.items():
+        if key not in _NO_SETTING:
+            yield from walk(key, value, _plainest().get(key))
+
+
+@functools.cache
+def _plainest() -> Mapping[str, Any]:
+    return resolve(
+        {"data": "digits", "partition": {"name": "iid", "clients": 1}, "model": "linear", "rounds": 1}, Path()
+    )
+
+
+def _is_input_file(key: str, value: Any) -> bool:
+    return isinstance(value, Path) and key.split(".")[0] not in (*_KNOWN_BY_RESULT, "callback") and value.is_file()
+
+
+def _checksum_of_variables(variables: Any) -> str | None:
+    import jax
+
+    leaves = jax.tree.leaves(variables)
+    return _checksum_of_arrays(*map(np.asarray, leaves)) if leaves else None
+
+
+def _checksum_of_arrays(*arrays: np.ndarray) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
