@@ -22,6 +22,7 @@ from fedjax_sim.data._dataset import Scaling
 from fedjax_sim.models._backbones import BACKBONES, Tensors
 from fedjax_sim.models._blocks import BuiltIn, Head, require_images
 from fedjax_sim.models._dense import DNN
+from fedjax_sim.models._hub import published_weights
 
 _IMAGENET = Scaling(mean=(0.485, 0.456, 0.406), sd=(0.229, 0.224, 0.225))
 _FEATURES_FORMAT = 1  # raise it when the same inputs would give other features
@@ -116,21 +117,13 @@ def _weights_file(model: Transfer) -> Path:
         if not model.weights.is_file():
             raise InputError(f"the weights file {model.weights} does not exist")
         return model.weights
-    hub = import_extra("huggingface_hub", "transfer")
-    try:
-        return Path(hub.hf_hub_download(model.backbone, "model.safetensors"))
-    except Exception as error:  # the hub passes on the errors of whichever HTTP library it uses
-        raise InputError(
-            f"could not download {model.backbone} ({type(error).__name__}). Fetch "
-            f"https://huggingface.co/{model.backbone}/resolve/main/model.safetensors and set model.weights to its path"
-        ) from error
+    return published_weights(model.backbone)
 
 
 def _load(backbone: str, file: Path) -> dict[str, Any]:
     safetensors = import_extra("safetensors", "transfer")
     try:
-        with safetensors.safe_open(file, "numpy") as content:
-            tensors = Tensors(content.get_tensors())
+        tensors = Tensors(import_extra("safetensors.numpy", "transfer").load_file(file))
     except (safetensors.SafetensorError, OSError) as error:
         raise InputError(f"{file} is not a whole safetensors file: {error}") from error
     try:

@@ -154,15 +154,6 @@ def test_a_truncated_or_missing_file_is_refused(model):
         frozen_features(model, IMAGES, BYTES)
 
 
-def test_a_failed_download_says_which_file_to_fetch(monkeypatch):
-    def offline(*_):
-        raise ConnectionError
-
-    monkeypatch.setattr(pytest.importorskip("huggingface_hub"), "hf_hub_download", offline)
-    with pytest.raises(InputError, match=r"resnet18\.a1_in1k/resolve/main/model\.safetensors and set model\.weights"):
-        frozen_features(Transfer(), IMAGES, BYTES)
-
-
 @pytest.mark.parametrize(
     ("x", "message"),
     [
