@@ -59,6 +59,7 @@ class Simulation:
         attack: from `fedjax_sim.algorithms`.
         initial_variables: the model to start from, such as an earlier result's `variables`.
         metrics: further scores by name, each `(outputs, labels) -> float` on NumPy arrays.
+        positive_class: of two classes, the label of the one that AUPRC is of; by default the rarer.
         seed: decides the initial weights, cohorts, batches, dropout and attackers.
         threads: how many groups train at once; one per core by default. It never changes a result.
         width: clients per compiled call, which changes results by rounding only.
@@ -85,6 +86,7 @@ class Simulation:
         attack: Any = None,
         initial_variables: Any = None,
         metrics: Mapping[str, Callable[..., Any]] | None = None,
+        positive_class: Any = None,
         seed: Whole = 0,
         threads: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"] = "auto",
         width: Count | Literal["auto", "all"] = "auto",
@@ -123,7 +125,7 @@ class Simulation:
         summed = not needs_stack(algorithm, attack)
         self._trainer = Trainer(program, federation, batching, grouping, summed, self._threads, seed)
         self._server = Server(algorithm, attack, program, federation, batching, seed)
-        self._evaluator = Evaluator(objective, federation, metrics or {}, self._threads)
+        self._evaluator = Evaluator(objective, federation, metrics or {}, self._threads, positive_class)
         self._traffic = Traffic.of(self._trainer.shapes, reports_loss="last_loss" in self._select.asks)
         self._personalised = bool(private) or algorithm.local.personal is not None
         self._warm = debug
@@ -181,7 +183,7 @@ class Simulation:
             return self._evaluator.of_global(state.variables)
 
     def evaluate_clients(self, state: State) -> pd.DataFrame:
-        """A row per client with its own score: `accuracy`, or `nmae`."""
+        """A row per client with its own `accuracy`, `nmae` or `mae`, which is NaN where no rows stand for it."""
         with self._mode():
             if self._personalised:
                 return self._evaluator.clients_of_personal(self._models(state))

@@ -63,6 +63,7 @@ class Calls:
         shapes: the shape of each dense, convolutional and batch-norm layer's input.
         features: the input of the last dense layer so far, as (B, d).
         nested: whether a module was called inside the model's own jit, scan, vmap or remat.
+        mode_passed: whether one of the user's inner modules was given a mode that its caller did not give it.
     """
 
     def __init__(self, rows: int, mask: jax.Array | None, row_axes: Mapping[LayerPath, int | None]) -> None:
@@ -70,7 +71,7 @@ class Calls:
         self.kinds: dict[LayerPath, Kind] = {}
         self.shapes: dict[LayerPath, tuple[int, ...]] = {}
         self.features: jax.Array | None = None
-        self.nested = False
+        self.nested = self.mode_passed = False
         self._rows, self._row_axes = rows, row_axes
         # The statistics of no rows are NaN, which would reach the gradient even of a step that is thrown away.
         self._mask = None if mask is None else mask | ~mask.any()

@@ -85,20 +85,21 @@ def _parent_knows_mode(module: Any) -> bool:
     return bool(mode_flags(names, True) or _mode_fields(parent, True)) or _parent_knows_mode(parent)
 
 
-def _pass_mode(context: Any, args: Any, kwargs: dict[str, Any], train: bool) -> dict[str, Any]:
+def _pass_mode(context: Any, args: Any, kwargs: dict[str, Any], train: bool, calls: Calls) -> dict[str, Any]:
     """Give an inner module the mode that its caller does not, as under `nn.Sequential`. Returns its keywords."""
     module = context.module  # Flax's own copy for this pass, never the user's
-    fields = _mode_fields(module, train)
-    own = not type(module).__module__.startswith("flax.")
-    if fields and own and not _parent_knows_mode(module):
+    fields, own = _mode_fields(module, train), not type(module).__module__.startswith("flax.")
+    if fields and own and module.path and not _parent_knows_mode(module):
+        arguments = keywords(module.__call__) if callable(module) else []
         for name, value in fields.items():
-            if getattr(module, name) is not None or name not in keywords(module.__call__):
+            if getattr(module, name) is not None or name not in arguments:
                 object.__setattr__(module, name, value)
-    flags = unset_flags(context.orig_method, args, kwargs, train)
+                calls.mode_passed = True
     # Linen takes the mode as a field or as an argument, but not as both.
-    return kwargs | {
-        name: value for name, value in flags.items() if name not in fields or getattr(module, name) is None
-    }
+    unset = unset_flags(context.orig_method, args, kwargs, train)
+    flags = {name: value for name, value in unset.items() if name not in fields or getattr(module, name) is None}
+    calls.mode_passed |= own and bool(flags)
+    return kwargs | flags
 
 
 def _interceptor(calls: Calls, train: bool) -> Callable[..., Any]:
@@ -106,7 +107,7 @@ def _interceptor(calls: Calls, train: bool) -> Callable[..., Any]:
         module = context.module
         if module.scope is None:
             return method(*args, **kwargs)
-        kwargs = _pass_mode(context, args, kwargs, train)
+        kwargs = _pass_mode(context, args, kwargs, train, calls)
         if context.method_name != "__call__":
             return method(*args, **kwargs)
         # A subclass with its own __call__ may take other arguments; it is seen when it calls its base.

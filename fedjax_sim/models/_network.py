@@ -82,6 +82,7 @@ class Network:
         convolutional: whether a forward pass holds a convolution.
         activations: roughly the floats that a backward pass keeps per row.
         probabilities: whether its outputs come out of a softmax or a sigmoid, in training or in inference.
+        mode_passed: whether an inner module gets its mode from us, because the model does not hand it on.
     """
 
     layers: tuple[Layer, ...]
@@ -91,6 +92,7 @@ class Network:
     convolutional: bool
     activations: int
     probabilities: bool
+    mode_passed: bool
     _forward: _Forward = field(repr=False)
 
     def init(self, key: jax.Array) -> Variables:
@@ -196,6 +198,7 @@ def _inspect(module: Any, example: jax.ShapeDtypeStruct) -> Network:
         # Each product is kept about twice: before and after its normalisation or activation.
         activations=(math.prod(example.shape) + 2 * sum(size for _, size in products)) // example.shape[0],
         probabilities=foreign and any(map(ends_in_probabilities, (program, inferring))),
+        mode_passed=training.mode_passed,
         _forward=forward._replace(retrace=training.nested or inference.nested),
     )
 

@@ -138,8 +138,9 @@ def _reporting(bases: tuple[type, ...], kind: Kind, stock: bool) -> type:
     def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
         layer = super(subclass, self).__call__
         calls, train = _pass.get()
-        if not layer.__module__.startswith("flax."):  # Flax's own layers go by their attributes
-            kwargs |= unset_flags(layer, args, kwargs, train)
+        own = not layer.__module__.startswith("flax.")  # Flax's layers go by their attributes
+        if own and (flags := unset_flags(layer, args, kwargs, train)):
+            kwargs, calls.mode_passed = kwargs | flags, True
         return calls.run(self.fedjax_sim_path, kind, layer, args, kwargs, stock=stock)
 
     subclass: Any = type(bases[0].__name__, bases, {"__call__": __call__})

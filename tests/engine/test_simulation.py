@@ -25,8 +25,9 @@ def simulate(federation):
     )
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def compilations():
+    """The listener stays registered, since older JAX cannot remove one."""
     seen = []
 
     def listen(event, *_, **__):
@@ -34,8 +35,7 @@ def compilations():
             seen.append(event)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
-    yield seen
-    jax.monitoring.unregister_event_duration_listener(listen)
+    return seen
 
 
 # The model has P = 18 values; 3 of 6 clients train, of d = 5 candidates.
