@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from fedjax_sim.cli import main
 from fedjax_sim.runs._records import checkpoint_folders
 
 COMMAND = [sys.executable, "-m", "fedjax_sim"]
+ALIASES = [f"&n{level + 1} [*n{level}, *n{level}]" for level in range(40)]
+MERGES = [f"&n{level + 1} {{<<: [*n{level}, *n{level}, *n{level}]}}" for level in range(20)]
 
 
 @pytest.fixture
@@ -74,6 +77,10 @@ def test_inspect_needs_only_data_and_partition_and_spares_a_run(cli, config, wri
         (["run", "experiment.yaml", "sweep.seed=[0]"], "fedjax-sim sweep"),
         (["run", "experiment.yaml", "--out", "experiment.yaml"], "output folder"),
         (["sweep", "experiment.yaml", "sweep.seed=[0]", "--workers", "0"], "workers"),
+        (["run", "experiment.yaml", "corrupt=&a [*a]"], "contains itself"),
+        (["run", "experiment.yaml", "corrupt=" + "[" * 5000], "nested more than 50"),
+        (["run", "experiment.yaml", f"corrupt=[&n0 [0], {', '.join(ALIASES)}]"], "more than 250,000 values"),
+        (["run", "experiment.yaml", f"corrupt=[&n0 {{a: 0}}, {', '.join(MERGES)}]"], "more than 250,000 values"),
         (["report", "."], "summary.json"),
         (["list", "algorithms"], "did you mean 'algorithm'"),
     ],
@@ -83,6 +90,47 @@ def test_bad_input_exits_2_with_one_message(cli, config, write_config, arguments
     status, out, err = cli(*arguments)
     assert (status, out, err.count("error:")) == (2, "", 1)
     assert cause in err
+
+
+def test_commands_that_differ_only_at_their_end_get_folders_of_their_own(cli, config, write_config, tmp_path):
+    path, long = write_config(config), "partition={name: file, path: " + "x" * 120 + ".npy}"
+    np.save(tmp_path / ("x" * 120), np.arange(1437) % 2)
+    assert [cli("run", path, long, f"seed={seed}", "rounds=1")[0] for seed in (1, 2)] == [0, 0]
+    assert sorted(fs.load_run(folder).config["seed"] for folder in (tmp_path / "out").iterdir()) == [1, 2]
+
+
+def test_a_plug_in_that_exits_0_fails_its_run(config, write_config, tmp_path):
+    path = write_config(
+        config | {"callback": "quitter:leave"}, quitter="import sys\ndef leave(row, state): sys.exit(0)"
+    )
+    done = subprocess.run([*COMMAND, "run", path, "--out", tmp_path / "out"], capture_output=True, text=True)
+    assert (done.returncode, fs.load_run(tmp_path / "out").summary["status"]) == (1, "failed")
+    assert "a plug-in called sys.exit(0)" in done.stderr
+
+
+def test_the_cache_of_compiled_code_is_mended_and_bounded(tmp_path):
+    script = """
+from fedjax_sim.experiment import _compiled_code
+_compiled_code.MOST_BYTES = 100_000
+_compiled_code.keep_compiled_code()
+import jax, numpy
+print(jax.jit(lambda x: x + 1)(numpy.float32(1)))
+"""
+
+    def run():
+        environment = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
+        environment["FEDJAX_SIM_CACHE"] = str(tmp_path)
+        done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+        assert (done.stdout, done.stderr) == ("2.0\n", "")
+
+    run()
+    (entry,) = tmp_path.glob("compiled/*/*")
+    entry.write_bytes(entry.read_bytes()[:50])
+    unused = entry.with_name("unused-cache")
+    unused.write_bytes(bytes(100_000))
+    os.utime(unused, (0, 0))
+    run()
+    assert entry.stat().st_size > 50 and not unused.exists()
 
 
 def test_list_and_info(cli):

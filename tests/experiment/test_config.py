@@ -149,3 +149,14 @@ def test_a_config_overrides_the_one_that_it_extends(tmp_path):
         (tmp_path / "common" / "a.yaml").write_text(f"extends: {text}")
         with pytest.raises(fs.InputError, match=message):
             _config.read(tmp_path / "c.yaml")
+
+
+def test_a_mapping_that_contains_itself_and_files_that_multiply_are_refused(config, tmp_path):
+    config["corrupt"] = [config]
+    with pytest.raises(fs.InputError, match="contains itself"):
+        fs.run(config, tmp_path / "out")
+    (tmp_path / "0.yaml").write_text("rounds: 1")
+    for level in range(30):
+        (tmp_path / f"{level + 1}.yaml").write_text(f"extends: [{level}.yaml, {level}.yaml]")
+    with pytest.raises(fs.InputError, match="more than 100 files"):
+        fs.run(tmp_path / "30.yaml", tmp_path / "out")
