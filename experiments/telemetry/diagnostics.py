@@ -12,10 +12,12 @@ import fedjax_sim as fs
 
 LABELLINGS = ("cumulative", "drained", "windowed")
 WINDOWS = 12  # an hour each, in a run of twelve hours
+_CONFIGS = Path(__file__).with_name("configs")
+_AS_MEASURED = {"outliers": None, "outlier_fill": "previous", "test_target": "raw"}
 
 
 def of_kth(results: Path, root: Path | None) -> None:
-    config = Path(__file__).with_name("configs") / "_kth.yaml"
+    config = _CONFIGS / "_kth.yaml"
     options = YAML(typ="safe").load(config)["data"]
     options |= {"path": config.parent / options["path"], "split_by": ["file"]}
     _save(results / "kth_diagnostics.json", options, {"latency": {}})
@@ -23,7 +25,8 @@ def of_kth(results: Path, root: Path | None) -> None:
 
 def of_cassandra(results: Path, root: Path | None) -> None:
     operations = {operation: {"operation": operation} for operation in ("read", "write")}
-    _save(results / "cassandra_diagnostics.json", {"name": "cassandra", "root": root}, operations)
+    options = YAML(typ="safe").load(_CONFIGS / "_cassandra.yaml")["data"]
+    _save(results / "cassandra_diagnostics.json", options | {"root": root}, operations)
 
 
 def _save(path: Path, options: dict[str, Any], operations: dict[str, dict[str, str]]) -> None:
@@ -33,12 +36,12 @@ def _save(path: Path, options: dict[str, Any], operations: dict[str, dict[str, s
     for (operation, more), labelling in itertools.product(operations.items(), LABELLINGS):
         cleaned, raw = (
             fs.data.load(**options | more | {"labelling": labelling} | step).report["persistence_nmae_by_client"]
-            for step in ({}, {"outliers": None})
+            for step in ({}, _AS_MEASURED)
         )
         key = {"operation": operation, "labelling": labelling}
         persistence += [{"test": name, **key, "cleaned": cleaned[name], "raw": raw[name]} for name in cleaned]
     for operation, more in operations.items():
-        data = fs.data.load(**options | more | {"outliers": None})  # the windowed target, as measured
+        data = fs.data.load(**options | more | _AS_MEASURED)  # the windowed target, as measured
         targets = np.concatenate([data.y_train, data.y_test])
         owners = np.concatenate([data.columns["file"], data.test_columns["file"]])
         series += [{"name": name, "operation": operation, **_of(targets[owners == name])} for name in np.unique(owners)]

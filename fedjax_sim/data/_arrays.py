@@ -1,7 +1,7 @@
 """Datasets from arrays in memory."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import check_value
 from fedjax_sim.data import _limits
+from fedjax_sim.data._cuts import Ties
 from fedjax_sim.data._dataset import Dataset, Scaling, Task
 from fedjax_sim.data._report import overview
 
@@ -27,6 +28,7 @@ def from_arrays(
     task: Task = "classification",
     columns: Mapping[str, ArrayLike] | None = None,
     test_columns: Mapping[str, ArrayLike] | None = None,
+    group: ArrayLike | None = None,
     channel_axis: bool = True,
 ) -> Dataset:
     """A dataset from your own arrays.
@@ -40,6 +42,7 @@ def from_arrays(
         y_test: their labels or targets.
         columns: a value per row to partition by, such as `{"site": sites}`. They are not inputs.
         test_columns: the same for the test rows.
+        group: a value per training row, such as its patient. A hold-out keeps the rows of each value together.
         channel_axis: turn (N, H, W) into (N, H, W, 1). Switch it off for sequences of shape (N, T, F).
     """
     task = check_value(Task, task, "task")
@@ -57,8 +60,11 @@ def from_arrays(
         _log.warning("Images of shape %s look channels-first; use x.transpose(0, 2, 3, 1).", x.shape[1:])
 
     names: tuple[Any, ...] = ()
+    label_dtype = np.asarray(y_train).dtype
+    groups = None if group is None else pd.factorize(_targets(group, "group", len(x)), sort=True)[0]
     if task == "classification":
         y, y_held, names = _numbered(y, y_held)
+        refuse_unshared_classes(y, y_held, names)
     else:
         y, y_held = _finite_floats(y, "y_train"), _finite_floats(y_held, "y_test")
     data = Dataset(
@@ -71,8 +77,20 @@ def from_arrays(
         scaling=Scaling(divisor=255 if x.dtype == np.uint8 else 1),
         columns=_side_columns(columns, "columns", len(x)),
         test_columns=_side_columns(test_columns, "test_columns", len(x_held)),
+        label_dtype=label_dtype.str if label_dtype.kind in "MmS" else None,
+        ties=Ties(groups),
     )
     return replace(data, report=overview(data))
+
+
+def refuse_unshared_classes(y_train: np.ndarray, y_test: np.ndarray, names: Sequence[Any]) -> None:
+    trained, tested = np.unique(y_train), np.unique(y_test)
+    if not np.isin(tested, trained).any():
+        here, there = (", ".join(repr(names[code]) for code in codes[:5]) for codes in (tested, trained))
+        raise InputError(
+            f"the test rows ({here}) share no class with the training rows ({there}), so no model can get one right. "
+            "Spell the labels alike (in a table, with data.merge_labels), or choose other test rows"
+        )
 
 
 def _array(values: ArrayLike, name: str) -> np.ndarray:
@@ -119,15 +137,18 @@ def _targets(values: ArrayLike, name: str, rows: int) -> np.ndarray:
     if y.ndim != 1:
         raise InputError(f"{name} has shape {y.shape}, but should have one value per row; if one-hot, use argmax(1)")
     if len(y) != rows:
-        raise InputError(f"{name.replace('y', 'x', 1)} has {rows} rows, but {name} has {len(y)}")
+        raise InputError(f"{'x_test' if name == 'y_test' else 'x_train'} has {rows} rows, but {name} has {len(y)}")
     if (missing := pd.isna(y)).any():
         raise InputError(f"{name}[{missing.argmax()}] is missing (NaN)")
-    return y.astype(str) if y.dtype.kind == "M" else _decoded(y)
+    y = _native(y)
+    return y.astype(str) if y.dtype.kind == "M" else y.astype(np.int64) if y.dtype.kind == "m" else y
 
 
-def _decoded(values: np.ndarray) -> np.ndarray:
-    """Bytes, which is how HDF5 and TensorFlow hand out names, as text."""
-    return np.char.decode(values, "utf-8", "backslashreplace") if values.dtype.kind == "S" else values
+def _native(values: np.ndarray) -> np.ndarray:
+    """In this machine's byte order, and with bytes as text: HDF5, FITS and TensorFlow hand out both."""
+    if values.dtype.kind == "S":
+        return np.char.decode(values, "utf-8", "backslashreplace")
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 
 def _numbered(y_train: np.ndarray, y_test: np.ndarray) -> tuple[np.ndarray, np.ndarray, tuple[Any, ...]]:
@@ -135,6 +156,7 @@ def _numbered(y_train: np.ndarray, y_test: np.ndarray) -> tuple[np.ndarray, np.n
         raise InputError("one of y_train and y_test holds text and the other numbers; use the same labels in both")
     codes, labels = pd.factorize(np.concatenate([y_train, y_test]), sort=True)
     names = [label.item() if isinstance(label, np.generic) else label for label in labels]
+    names = [label if isinstance(label, str | int | float) else str(label) for label in names]  # as JSON can hold them
     for label in names:
         if isinstance(label, float) and not label.is_integer():
             raise InputError(f"the label {label:g} is not a class; to predict a number, set task to 'regression'")
@@ -144,7 +166,7 @@ def _numbered(y_train: np.ndarray, y_test: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def _side_columns(columns: Mapping[str, ArrayLike] | None, name: str, rows: int) -> dict[str, np.ndarray]:
-    arrays = {str(key): _decoded(np.asarray(values)) for key, values in ({} if columns is None else columns).items()}
+    arrays = {str(key): _native(np.asarray(values)) for key, values in ({} if columns is None else columns).items()}
     for key, values in arrays.items():
         if values.shape != (rows,):
             raise InputError(f"{name}[{key!r}] has shape {values.shape}, but should have one value per row: ({rows},)")

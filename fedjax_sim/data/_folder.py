@@ -3,6 +3,8 @@
 import bz2
 import contextlib
 import gzip
+import hashlib
+import io
 import lzma
 import tarfile
 import zipfile
@@ -55,6 +57,15 @@ def read_files(
         raise InputError(f"data.root: {root} lacks {', '.join(missing)} (plain, .gz or .xz). Source: {sources}")
     with ThreadPoolExecutor() as pool:  # the unpackers release the interpreter lock
         return list(pool.map(lambda name: found.get(name) or _read_path(paths[name]), names))
+
+
+def files_checksum(files: Sequence[File | Path], part: str = "") -> str:
+    """SHA-256 of the files' contents, whatever they are called, and of which `part` of them is read."""
+    digest = hashlib.sha256(part.encode())
+    for file in files:
+        with reading(file), io.BytesIO(file.content) if isinstance(file, File) else file.open("rb") as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()
 
 
 @contextlib.contextmanager

@@ -12,11 +12,11 @@ from typing import Any, Literal
 import numpy as np
 
 from fedjax_sim._options import Whole
-from fedjax_sim.data._dataset import Dataset, Scaling
+from fedjax_sim.data._cuts import Ties, split_off
+from fedjax_sim.data._dataset import Dataset, Origin, Scaling, checksum_of
 from fedjax_sim.data._download import Download
-from fedjax_sim.data._folder import File, damaged, read_files
+from fedjax_sim.data._folder import File, damaged, files_checksum, read_files
 from fedjax_sim.data._npz import read_npz
-from fedjax_sim.data._splits import stratified_test
 
 _IDX_NAMES = [f"{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
 
@@ -87,8 +87,9 @@ def digits(*, split_seed: Whole = 0) -> Dataset:
         raise ModuleNotFoundError("the digits dataset is a file of scikit-learn, which is not installed")
     rows = np.loadtxt(Path(spec.origin).parent / "datasets/data/digits.csv.gz", np.float32, delimiter=",")
     x, y = rows[:, :-1].reshape(-1, 8, 8, 1) / 16, rows[:, -1].astype(np.int32)
-    test = stratified_test(y, 0.2, split_seed)
-    return Dataset(x[~test], y[~test], x[test], y[test], class_names=tuple(range(10)))
+    test = split_off(y, Ties(), 0.2, split_seed)
+    origin = Origin(checksum_of([rows]), np.flatnonzero(~test), np.flatnonzero(test))
+    return Dataset(x[~test], y[~test], x[test], y[test], class_names=tuple(range(10)), origin=origin)
 
 
 def mnist(*, root: Path | None = None) -> Dataset:
@@ -140,11 +141,13 @@ def pneumoniamnist(*, root: Path | None = None, merge_validation: bool = True) -
     (file,) = read_files("pneumoniamnist", root, DOWNLOADS["pneumoniamnist"], ["pneumoniamnist.npz"])
     keys = [f"{part}_{kind}" for part in ("train", "val", "test") for kind in ("images", "labels")]
     x, y, x_val, y_val, x_test, y_test = read_npz(io.BytesIO(file.content), file.where, keys).values()
+    origin = Origin.of_parts(checksum_of([x, y, x_val, y_val, x_test, y_test]), len(x) + len(x_val), len(x_test))
     if merge_validation:
         x, y = np.concatenate([x, x_val]), np.concatenate([y, y_val])
+    origin = dataclasses.replace(origin, train=origin.train[: len(x)])
     names = ("normal", "pneumonia")
     y, y_test = (_labels(part.ravel(), file, len(names)) for part in (y, y_test))
-    return Dataset(x[..., None], y, x_test[..., None], y_test, class_names=names, scaling=Scaling(255))
+    return Dataset(x[..., None], y, x_test[..., None], y_test, class_names=names, scaling=Scaling(255), origin=origin)
 
 
 def _from_idx(files: Sequence[File], names: Sequence[Any], first_label: int = 0) -> Dataset:
@@ -179,7 +182,9 @@ def _from_cifar(files: Sequence[File], names: Sequence[str], label_bytes: int, l
         x.append(records[:, label_bytes:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
         y.append(_labels(records[:, label_at], file, len(names)))
     x_train = np.concatenate(x[:-1], out=np.empty((sum(map(len, x[:-1])), 32, 32, 3), np.uint8))
-    return Dataset(x_train, np.concatenate(y[:-1]), x[-1].copy(), y[-1], class_names=tuple(names), scaling=Scaling(255))
+    origin = Origin.of_parts(files_checksum(files), len(x_train), len(x[-1]))  # the same for either kind of label
+    y_train, x_test = np.concatenate(y[:-1]), x[-1].copy()
+    return Dataset(x_train, y_train, x_test, y[-1], class_names=tuple(names), scaling=Scaling(255), origin=origin)
 
 
 def _labels(y: np.ndarray, file: File, classes: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Loading a dataset by name, and the options that every source shares."""
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -11,9 +12,9 @@ from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import Count, Fraction, Positive, Whole, annotations_of, check_value, options_of, validate
 from fedjax_sim._random import generator
 from fedjax_sim.data._catalogue import SOURCES
-from fedjax_sim.data._dataset import Augmentation, Dataset, Scaling, Task
-from fedjax_sim.data._report import overview
-from fedjax_sim.data._splits import share_of, strata_of, stratified
+from fedjax_sim.data._cuts import share_of, strata_of, stratified
+from fedjax_sim.data._dataset import Augmentation, Dataset, Origin, Scaling
+from fedjax_sim.data._report import overview, with_dropped_rows
 
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
 
@@ -23,6 +24,7 @@ def load(
     *,
     train_size: Count | Fraction | None = None,
     test_size: Count | Fraction | None = None,
+    fit_before_subsample: bool = False,
     normalise: bool | dict[str, Any] = False,
     augment: bool | dict[str, Any] = False,
     split_seed: Whole = 0,
@@ -34,6 +36,7 @@ def load(
         name: a source such as `"cifar10"` or `"table"`, or a function that returns a `Dataset`.
         train_size: keep a stratified subsample, of this many rows or of this fraction of them.
         test_size: the same for the test rows.
+        fit_before_subsample: a table's scaling and categories come from all its training rows, whatever `train_size`.
         normalise: `True` centres and scales each channel by the training rows; or give `{"mean": ..., "sd": ...}`.
         augment: `True` shifts training images by up to 4 pixels and flips them; or give `{"crop": 2, "flip": False}`.
         split_seed: decides the test split and the subsamples. A run's `seed` does not, so trials share their data.
@@ -42,13 +45,15 @@ def load(
     if not callable(name) and name not in SOURCES:
         raise unknown("dataset", name, SOURCES)
     source = name if callable(name) else SOURCES[name]
-    given = (train_size, test_size, normalise, augment, split_seed)
+    given = (train_size, test_size, fit_before_subsample, normalise, augment, split_seed)
     shared = options_of(load, supplied=["name"])
-    train_size, test_size, normalise, augment, split_seed = (
+    train_size, test_size, fit_before_subsample, normalise, augment, split_seed = (
         check_value(annotations_of(load)[key], value, f"data.{key}") for key, value in zip(shared, given, strict=True)
     )
     if isinstance(name, str) and (strange := [key for key in options if key not in options_of(source)]):
         raise unknown("key", f"data.{strange[0]}", (f"data.{key}" for key in (*options_of(source), *shared)))
+    if fit_before_subsample and train_size is None:
+        raise InputError("data.fit_before_subsample has no effect without data.train_size")
     statistics = _settings(_normalised, normalise, "data.normalise")
     changes = _settings(_augmented, augment, "data.augment")
     if "split_seed" in options_of(source):
@@ -59,18 +64,16 @@ def load(
     if not isinstance(data, Dataset):
         raise InputError(f"data.name: {label} returned {type(data).__name__}; return fs.data.from_arrays(...) instead")
     if train_size is not None:
-        kept = _subsample(data.y_train, data.task, "train", train_size, split_seed)
-        data = replace(data, x_train=data.x_train[kept], y_train=data.y_train[kept], columns=_rows(data.columns, kept))
+        data = _with_fewer_training_rows(data, _subsample(data, "train", train_size, split_seed), fit_before_subsample)
     if test_size is not None:
-        kept = _subsample(data.y_test, data.task, "test", test_size, split_seed)
-        raw = None if data.raw_y_test is None else data.raw_y_test[kept]
-        columns = _rows(data.test_columns, kept)
-        data = replace(data, x_test=data.x_test[kept], y_test=data.y_test[kept], test_columns=columns, raw_y_test=raw)
-    if statistics is not None:
-        data = _normalised(data, **statistics)
+        data = data.then(functools.partial(_test_rows, _subsample(data, "test", test_size, split_seed)))
+    if statistics is not None and all(value is None for value in statistics.values()):
+        data = _measured(data, np.ones(len(data.y_train), bool)).with_refit(functools.partial(_measured_again, data))
+    elif statistics is not None:
+        data = data.then(functools.partial(_normalised, **statistics))
     if changes is not None:
         data = _augmented(data, **changes)
-    return replace(data, report={**data.report, "source": label, **overview(data)})
+    return data.then(functools.partial(_reported, label))
 
 
 def _settings(step: Callable[..., Dataset], value: bool | dict[str, Any], where: str) -> dict[str, Any] | None:
@@ -79,24 +82,69 @@ def _settings(step: Callable[..., Dataset], value: bool | dict[str, Any], where:
     return validate(step, {} if value is True else value, where, supplied=["data"])
 
 
-def _subsample(y: np.ndarray, task: Task, part: str, size: float, seed: int) -> np.ndarray:
+def _subsample(data: Dataset, part: str, size: float, seed: int) -> np.ndarray:
+    y = data.y_train if part == "train" else data.y_test
     rows = size if isinstance(size, int) else share_of(len(y), size)
     if rows > len(y):
         raise InputError(f"data.{part}_size is {rows:,}, but there are only {len(y):,} {part} rows")
-    return stratified(strata_of(y, task), rows, generator(seed, f"{part} subsample"))
+    return stratified(strata_of(y, data.task), rows, generator(seed, f"{part} subsample"))
 
 
-def _rows(columns: Mapping[str, np.ndarray], kept: np.ndarray) -> dict[str, np.ndarray]:
-    return {name: values[kept] for name, values in columns.items()}
+def _with_fewer_training_rows(data: Dataset, kept: np.ndarray, fitted_to_all: bool) -> Dataset:
+    if data.refit is None:
+        return _training_rows(kept, data)
+    fewer = _training_rows(kept, data if fitted_to_all else data.fitted_to(kept))
+    return fewer.with_refit(functools.partial(_subsample_again, data.refit.prepare, kept))
+
+
+def _subsample_again(prepare: Callable[[np.ndarray], Dataset], kept: np.ndarray, trained: np.ndarray) -> Dataset:
+    among_all = kept.copy()
+    among_all[kept] = trained
+    return _training_rows(kept, prepare(among_all))
+
+
+def _training_rows(kept: np.ndarray, data: Dataset) -> Dataset:
+    return replace(
+        data,
+        x_train=data.x_train[kept],
+        y_train=data.y_train[kept],
+        columns={name: values[kept] for name, values in data.columns.items()},
+        origin=Origin(data.origin.checksum, data.origin.train[kept], data.origin.test),
+        ties=data.ties[kept],
+        report=with_dropped_rows(data.report, "beyond data.train_size", int((~kept).sum())),
+    )
+
+
+def _test_rows(kept: np.ndarray, data: Dataset) -> Dataset:
+    return replace(
+        data,
+        x_test=data.x_test[kept],
+        y_test=data.y_test[kept],
+        raw_y_test=None if data.raw_y_test is None else data.raw_y_test[kept],
+        test_columns={name: values[kept] for name, values in data.test_columns.items()},
+        origin=Origin(data.origin.checksum, data.origin.train, data.origin.test[kept]),
+        report=with_dropped_rows(data.report, "beyond data.test_size", int((~kept).sum())),
+    )
+
+
+def _reported(source: str, data: Dataset) -> Dataset:
+    return replace(data, report={**data.report, "source": source, **overview(data)})
+
+
+def _measured(data: Dataset, trained: np.ndarray) -> Dataset:
+    x = data.x_train if trained.all() else data.x_train[trained]
+    return _normalised(data, *_channel_statistics(x, data.scaling.divisor))
+
+
+def _measured_again(data: Dataset, trained: np.ndarray) -> Dataset:
+    return _measured(data.fitted_to(trained), trained)
 
 
 def _normalised(
     data: Dataset, mean: _Finite | list[_Finite] | None = None, sd: Positive | list[Positive] | None = None
 ) -> Dataset:
     channels = data.x_train.shape[-1]
-    if mean is None and sd is None:
-        mean, sd = _channel_statistics(data.x_train, data.scaling.divisor)
-    elif mean is None or sd is None:
+    if mean is None or sd is None:
         raise InputError("data.normalise needs both mean and sd; or set it to true to measure them")
     means, sds = (tuple(np.atleast_1d(values).tolist()) for values in (mean, sd))
     for key, values in (("mean", means), ("sd", sds)):

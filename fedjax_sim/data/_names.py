@@ -5,7 +5,6 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from typing import Annotated, Any
 
-import pandas as pd
 from pydantic import BeforeValidator, Field
 
 from fedjax_sim._errors import InputError, unknown
@@ -32,9 +31,10 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
-def loosely(words: pd.Series) -> pd.Series:
+def loosely(word: str) -> str:
     """What two spellings of one category share. Letter case, curly punctuation and a full stop after a word differ."""
-    return words.str.lower().str.translate(_STRAIGHT).str.replace(r"([a-z])\.$", r"\1", regex=True)
+    word = unicodedata.normalize("NFKC", word).lower().translate(_STRAIGHT)
+    return word[:-1] if word[-1:] == "." and "a" <= word[-2:-1] <= "z" else word
 
 
 def pair_up(names: Iterable[str], available: Collection[str]) -> dict[str, str]:

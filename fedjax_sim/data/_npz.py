@@ -12,27 +12,38 @@ from fedjax_sim.data import _limits
 from fedjax_sim.data._arrays import from_arrays
 from fedjax_sim.data._dataset import Dataset, Task
 from fedjax_sim.data._folder import reading
-from fedjax_sim.data._names import Names
+from fedjax_sim.data._names import Name, Names
 
 _KEYS = ("x_train", "y_train", "x_test", "y_test")
 
 
-def npz(*, path: Path, task: Task = "classification", split_by: Names = (), channel_axis: bool = True) -> Dataset:
+def npz(
+    *,
+    path: Path,
+    task: Task = "classification",
+    split_by: Names = (),
+    group: Name | None = None,
+    channel_axis: bool = True,
+) -> Dataset:
     """Your arrays `x_train`, `y_train`, `x_test` and `y_test` in one .npz file.
 
     A name in `split_by`, such as `site`, is read from the array `site_train` (or `site`), and `site_test` if present.
+    `group` names such an array too, and a hold-out keeps the rows of each of its values together.
     """
-    extra = [name + suffix for name in split_by for suffix in ("", "_train", "_test")]
+    names = [*split_by, *([] if group is None else [group])]
+    extra = [name + suffix for name in names for suffix in ("", "_train", "_test")]
     arrays = read_npz(path.expanduser(), str(path), _KEYS, extra)
-    for name in split_by:
+    for name in names:
         if name not in arrays and f"{name}_train" not in arrays:
-            raise InputError(f"{path} has no array {name + '_train'!r} to split by")
+            raise InputError(f"{path} has no array {name + '_train'!r}")
+    sides = {name: arrays[f"{name}_train" if f"{name}_train" in arrays else name] for name in names}
     try:
         return from_arrays(
             *(arrays[key] for key in _KEYS),
             task=task,
-            columns={name: arrays[f"{name}_train" if f"{name}_train" in arrays else name] for name in split_by},
+            columns={name: sides[name] for name in split_by},
             test_columns={name: arrays[f"{name}_test"] for name in split_by if f"{name}_test" in arrays},
+            group=None if group is None else sides[group],
             channel_axis=channel_axis,
         )
     except InputError as error:

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from fedjax_sim._errors import InputError, unknown
 
-_TABLE = re.compile(r"\.(?:(?:csv|tsv)(?:\.gz|\.bz2)?|parquet|pq|xlsx|xlsm)$", re.IGNORECASE)
+_TABLE = re.compile(r"\.(?:(?:csv|tsv|arff|jsonl|libsvm|svm)(?:\.gz|\.bz2|\.xz)?|parquet|pq|xlsx|xlsm)$", re.IGNORECASE)
 
 
 def expand(path: Path, option: str) -> list[Path]:
     """A file, the tables in a folder, or a glob's matches, with trace2 before trace10."""
     path = path.expanduser()
-    if os.path.isfile(path):  # noqa: PTH113 (unlike Path.is_file, it takes an overlong name for a missing one)
+    # Unlike Path.is_file, os.path.isfile takes an overlong name for a missing one.
+    if os.path.isfile(path) or parquet_parts(path):  # noqa: PTH113
         return [path]
     # Only the part that does not exist is a pattern: a real folder may have brackets in its name.
     base = next(folder for folder in (path, *path.parents) if os.path.isdir(folder))  # noqa: PTH112
@@ -32,6 +33,18 @@ def expand(path: Path, option: str) -> list[Path]:
     if not files:
         raise InputError(f"{option}: no table was found at {path}")
     return sorted(files, key=natural_order)
+
+
+def parquet_parts(path: Path) -> list[Path]:
+    """The files of a folder that is one Parquet table: it has that suffix, or subfolders named like `site=north`."""
+    if not os.path.isdir(path):  # noqa: PTH112
+        return []
+    if path.suffix.lower() not in (".parquet", ".pq") and not any(inner.is_dir() for inner in path.glob("*=*")):
+        return []
+    files = (file for file in path.rglob("*") if file.suffix.lower() in (".parquet", ".pq", "") and file.is_file())
+    # Writers mark their own bookkeeping with an underscore, as in _SUCCESS.
+    parts = (file for file in files if not any(part[0] in "_." for part in file.relative_to(path).parts))
+    return sorted(parts, key=natural_order)
 
 
 def is_hidden(path: Path) -> bool:

@@ -22,6 +22,13 @@ def overview(data: Dataset) -> dict[str, Any]:
     return report
 
 
+def with_dropped_rows(report: Mapping[str, Any], reason: str, rows: int) -> Mapping[str, Any]:
+    """A report that says how many rows were read also says what became of each."""
+    if not rows or "rows_read" not in report:
+        return report
+    return {**report, "dropped_rows": {**report.get("dropped_rows", {}), reason: rows}}
+
+
 def describe(report: Mapping[str, Any]) -> str:
     """A few lines of plain text. They quote the user's own names, so print them without markup."""
     if "train_rows" not in report:

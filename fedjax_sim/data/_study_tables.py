@@ -1,8 +1,9 @@
 """The built-in tables."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path, PurePath
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -11,20 +12,24 @@ from pydantic import Field
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Whole
+from fedjax_sim.data._cuts import Share
 from fedjax_sim.data._dataset import Dataset
 from fedjax_sim.data._download import Download, fetch
-from fedjax_sim.data._folder import File, damaged, read_files
+from fedjax_sim.data._folder import File, damaged, files_checksum, read_files
 from fedjax_sim.data._names import Names
-from fedjax_sim.data._splits import Share
-from fedjax_sim.data._table import Lags
-from fedjax_sim.data._tables._assembly import assemble
-from fedjax_sim.data._tables._cells import Layout
-from fedjax_sim.data._tables._encoding import Scale
-from fedjax_sim.data._tables._history import OutlierColumns, Steps
-from fedjax_sim.data._tables._merging import SPLIT_BY, Part, Table, Wanted, read_tables, repeated, stack
-from fedjax_sim.data._tables._plan import Plan, TestTarget
-from fedjax_sim.data._tables._series import Labelling, OutlierFill
-from fedjax_sim.data._tables._values import Notation
+from fedjax_sim.data._tables._fitting import assemble
+from fedjax_sim.data._tables._merging import SPLIT_BY, Part, Table, read_tables, repeated, stack
+from fedjax_sim.data._tables._options import (
+    Labelling,
+    Lags,
+    Options,
+    OutlierColumns,
+    OutlierFill,
+    Outliers,
+    Scale,
+    TestTarget,
+)
+from fedjax_sim.data._tables._values import categories
 
 Run = Literal["t100", "t300", "t500"]
 
@@ -49,6 +54,7 @@ DOWNLOADS = {
     **{run: [Download(f"{_TELEMETRY}/{run}_X_y.zip", None)] for run in ("t100", "t300", "t500")},
 }
 
+_AREA = "wilderness_area"
 _AREAS = ["Rawah", "Neota", "Comanche Peak", "Cache la Poudre"]
 _AREA_FLAGS = [f"Wilderness_Area{number}" for number in range(1, 5)]
 _COVTYPE = [
@@ -77,52 +83,41 @@ def covtype(
     With `wilderness_area` in `split_by`, the four inputs that encode it are left out.
     """
     (file,) = read_files("covtype", root, DOWNLOADS["covtype"], ["covtype.data"])
-    rows = Table(_numbers(file, _COVTYPE, ",", pa.int16(), labels=range(1, 8)))
+    options = _options("Cover_Type", test_fraction, split_seed, split="stratified", split_by=[*split_by, _AREA])
+    rows = stack([_numbers(file, _COVTYPE, ",", pa.int16(), labels=range(1, 8))], options)
     if len(rows) != 581_012:
         rows.notes.append(f"{file.where} has {len(rows):,} rows, and the published file has 581,012")
-    area = np.argmax([rows[flag] for flag in _AREA_FLAGS], axis=0)
-    rows.origins["wilderness_area"] = pd.Categorical.from_codes(area, _AREAS)
-    aside = {name: rows.find(name, SPLIT_BY) for name in split_by}
-    if "wilderness_area" in aside.values():
+    rows.origins[_AREA] = categories(np.argmax([rows[flag] for flag in _AREA_FLAGS], axis=0), _AREAS)
+    if _AREA in [rows.find(name, SPLIT_BY) for name in split_by]:
         for flag in _AREA_FLAGS:
-            rows.drop(flag, "they encode wilderness_area, which the rows are split by")
-    aside["wilderness_area"] = "wilderness_area"
-    return assemble(rows, Plan("Cover_Type", test_fraction=test_fraction, split_seed=split_seed, aside=aside))
+            rows.drop(flag, f"they encode {_AREA}, which the rows are split by")
+    return assemble(rows, options, files_checksum([file]))
 
 
 def mhealth(
     *,
     root: Path | None = None,
     null_class: bool = True,
-    split: Literal["stratified", "chronological", "grouped"] = "stratified",
+    split: Literal["grouped", "chronological", "stratified"] = "grouped",
     test_fraction: Share = 0.3,
     split_seed: Whole = 0,
 ) -> Dataset:
     """MHEALTH: 23 body-sensor signals of 10 people, 12 activities and none (class 0). Column: `subject`."""
     names = [f"mHealth_subject{number}.log" for number in range(1, 11)]
-    parts = []
-    for file in read_files("mhealth", root, DOWNLOADS["mhealth"], names, "MHEALTHDATASET"):
-        columns = _numbers(file, _MHEALTH, "\t", pa.float32(), labels=range(13))
-        parts.append(Part(file.where, columns, "row {}".format, len(columns["activity"])))
-    rows = stack(parts, "refuse")
+    files = read_files("mhealth", root, DOWNLOADS["mhealth"], names, "MHEALTHDATASET")
+    options = _options("activity", test_fraction, split_seed, split=split, group="subject")
+    rows = stack([_numbers(file, _MHEALTH, "\t", pa.float32(), labels=range(13)) for file in files], options)
     rows.origins["subject"] = repeated([str(number) for number in range(1, 11)], rows.file_rows)
     if not null_class:
-        rows.dropped_rows["no activity"] = int((rows["activity"] == 0).sum())
-        rows.keep(rows["activity"] != 0)
-    aside = {"subject": "subject"}
-    return assemble(
-        rows, Plan("activity", "classification", split, test_fraction, split_seed, aside, ["subject"], group="subject")
-    )
+        rows.drop_rows(np.asarray(rows["activity"] == "0"), "no activity")
+    return assemble(rows, options, files_checksum(files))
 
 
 def physionet(*, root: Path | None = None, test_fraction: Share = 0.05, split_seed: Whole = 0) -> Dataset:
     """PhysioNet 2020: 120 features of about 42,000 ECGs, 27 diagnoses. Column: `db_name`, the source database."""
     files = read_files("physionet", root, DOWNLOADS["physionet"], ["all_datasets_federated.csv"])
-    wanted = [Wanted("data.target", "label", "label"), Wanted(SPLIT_BY, "db_name", "text")]
-    rows = read_tables(files, wanted, ["id"], Layout(), Notation(missing=_GAPS))
-    aside = {"db_name": rows.find("db_name", files[0].where)}
-    target = rows.find("label", files[0].where)
-    return assemble(rows, Plan(target, test_fraction=test_fraction, split_seed=split_seed, aside=aside))
+    options = _options("label", test_fraction, split_seed, drop=["id"], split_by=["db_name"], missing=_GAPS)
+    return assemble(read_tables(files, options), options, files_checksum(files))
 
 
 def cassandra(
@@ -130,6 +125,7 @@ def cassandra(
     root: Path | None = None,
     train_on: Annotated[Sequence[Run], Field(min_length=1)] = ("t100", "t300", "t500"),
     test_on: Sequence[Run] = (),
+    whole_clients: bool = True,
     operation: Literal["write", "read"] = "write",
     labelling: Labelling = "windowed",
     split: Literal["chronological", "shuffled"] = "chronological",
@@ -139,71 +135,64 @@ def cassandra(
     keep_time: bool = False,
     lags: Lags = 3,
     rolling_mean: Whole = 5,
-    outliers: Annotated[float, Field(ge=1, allow_inf_nan=False)] | None = 1.96,
+    outliers: Outliers | None = 1.96,
     outliers_in: OutlierColumns = "all",
-    outlier_fill: OutlierFill = "interpolate",
-    test_target: TestTarget = "cleaned",
+    outlier_fill: OutlierFill = "previous",
+    test_target: TestTarget = "raw",
     collinearity: Share | None = None,
     log1p: bool = False,
     scale: Scale = "pooled",
 ) -> Dataset:
     """Cassandra telemetry: 95th-percentile latency from server metrics, a run per client. Column: `file`."""
+    series = dict(locals())  # most of these options are a table's
+    for own in ("root", "operation", "labelling", "drop", "test_on"):
+        del series[own]
     runs, target = sorted({*train_on, *test_on}), _LATENCY[labelling]
+    layout: dict[str, Any] = {"time": "timestamp", "series_by": ["file"], "missing": _GAPS, "unshared": "drop"}
+    options = _options(target, task="regression", test_on=test_on or train_on, **series, **layout)
     root = root or fetch("cassandra", [DOWNLOADS[run][0] for run in runs])
-    joined = [_telemetry(root, run, operation, target, drop) for run in runs]
+    files = [_telemetry_files(root, run, operation) for run in runs]
+    joined = [_telemetry(metrics, latencies, target, drop) for metrics, latencies in files]
     rows = stack(
-        [Part(run, each.columns, each.locate, len(each)) for run, each in zip(runs, joined, strict=True)], "drop"
+        [Part(run, each.columns, each.place, len(each)) for run, each in zip(runs, joined, strict=True)], options
     )
     for each in joined:
         rows.dropped_columns |= each.dropped_columns
-        rows.dropped_rows += each.dropped_rows
     rows.origins["file"] = repeated(runs, rows.file_rows)
-    plan = Plan(
-        target,
-        "regression",
-        split,
-        test_fraction,
-        split_seed,
-        aside={"file": "file"},
-        client_keys=["file"],
-        time="timestamp",
-        keep_time=keep_time,
-        insisted=set(rows.columns),
-        steps=Steps(lags, rolling_mean, outliers, outliers_in, outlier_fill),
-        test_target=test_target,
-        collinearity=collinearity,
-        log1p=log1p,
-        scale=scale,
-        train_on=train_on,
-        test_on=test_on or train_on,
-        reading={"missing": _GAPS},
+    rows.drop_rows(np.isnan(rows[target]), "no latency at that time")
+    return assemble(rows, options, files_checksum([metrics for metrics, _ in files]))
+
+
+def _options(target: str, test_fraction: float, split_seed: int, **more: Any) -> Options:
+    """Every number in these tables is a measurement, however like an id it looks."""
+    return Options(
+        path=Path(), target=target, test_fraction=test_fraction, split_seed=split_seed, **{"numeric": ["*"], **more}
     )
-    return assemble(rows, plan)
 
 
-def _telemetry(root: Path, run: str, operation: str, target: str, drop: Sequence[str]) -> Table:
-    """One run's metrics, with the latency of the same second (the last, if there are several)."""
+def _telemetry_files(root: Path, run: str, operation: str) -> list[File]:
     names = ["prometheus_metrics_wide.csv", f"{run}_{operation}.csv"]
     files = read_files("cassandra", root, DOWNLOADS[run], names, f"{run}_X_y", run)
     if PurePath(files[0].where).parent != PurePath(files[1].where).parent:
         raise InputError(f"{files[0].where} is not beside {files[1].where}; keep each run in a folder of its own")
-    stamp = Wanted("data.time", "timestamp", "number")
-    metrics = read_tables(files[:1], [stamp], drop, Layout(), Notation(".", missing=_GAPS))
-    wanted = [Wanted("data.target", target, "number"), stamp, Wanted("data.categorical", "*", "text")]
-    latencies = read_tables(files[1:], wanted, (), Layout(), Notation(".", missing=_GAPS))
-    times = latencies[latencies.find("timestamp", files[1].where)].astype(np.float64)
-    by_time = pd.Series(latencies[latencies.find(target, files[1].where)], times).groupby(level=0).last()
-    metrics.columns["timestamp"] = metrics.columns.pop(metrics.find("timestamp", files[0].where))
+    return files
+
+
+def _telemetry(metrics_file: File, latency_file: File, target: str, drop: Sequence[str]) -> Table:
+    """One run's metrics, with the latency of the same second (the last, if there are several)."""
+    numbers = Options(path=Path(), target="timestamp", task="regression", decimal=".", missing=_GAPS)
+    metrics = read_tables([metrics_file], replace(numbers, drop=drop))
+    latencies = read_tables([latency_file], replace(numbers, target=target, time="timestamp", drop=["*"]))
+    times, values = (latencies[latencies.find(name, latency_file.where)] for name in ("timestamp", target))
+    by_time = pd.Series(values, times.astype(np.float64)).groupby(level=0).last()
+    metrics.columns["timestamp"] = metrics.columns.pop(metrics.find("timestamp", metrics_file.where))
     metrics.columns[target] = by_time.reindex(metrics["timestamp"].astype(np.float64)).to_numpy(np.float64)
     if np.isnan(metrics[target]).all():
-        raise InputError(f"{files[0].where} and {files[1].where} have no timestamp in common")
-    measured = ~np.isnan(metrics[target])
-    metrics.dropped_rows["no latency at that time"] = int((~measured).sum())
-    metrics.keep(measured)
+        raise InputError(f"{metrics_file.where} and {latency_file.where} have no timestamp in common")
     return metrics
 
 
-def _numbers(file: File, names: list[str], separator: str, dtype: pa.DataType, labels: range) -> dict[str, np.ndarray]:
+def _numbers(file: File, names: list[str], separator: str, dtype: pa.DataType, labels: range) -> Part:
     """A file of numbers without a header, with the class last."""
     from pyarrow import csv
 
@@ -219,4 +208,5 @@ def _numbers(file: File, names: list[str], separator: str, dtype: pa.DataType, l
     columns = {name: table[name].to_numpy() for name in names}
     if not len(table) or not np.isin(columns[names[-1]], labels).all():
         raise damaged(file.where, f"its last column should hold the classes {labels[0]} to {labels[-1]}")
-    return columns | {names[-1]: columns[names[-1]].astype(np.int8)}
+    columns[names[-1]] = categories(columns[names[-1]].astype(np.int8) - labels[0], map(str, labels))
+    return Part(file.where, columns, "row {}".format, len(table))

@@ -1,6 +1,7 @@
 """The `tfds` source: a dataset of the TensorFlow Datasets catalogue, read into memory."""
 
 import contextlib
+import hashlib
 import math
 import sys
 from collections.abc import Sequence
@@ -14,10 +15,10 @@ from fedjax_sim._errors import InputError, import_extra, unknown
 from fedjax_sim._options import Whole
 from fedjax_sim.data import _limits
 from fedjax_sim.data._arrays import from_arrays
-from fedjax_sim.data._dataset import Dataset, Task
-from fedjax_sim.data._image_folder import Size, height_and_width, resized
+from fedjax_sim.data._cuts import Share, Ties, split_off, strata_of
+from fedjax_sim.data._dataset import Dataset, Origin, Task
 from fedjax_sim.data._names import Names
-from fedjax_sim.data._splits import Share, strata_of, stratified_test
+from fedjax_sim.data._pictures import Size, height_and_width, resized
 
 
 def tfds(
@@ -72,9 +73,15 @@ def tfds(
         if test_split:
             raise InputError(f"data.test_split: {split!r} of {dataset} has no labels")
         test, how = None, "stratified"
+    if test is not None and test_fraction != 0.2:
+        raise InputError(f"data.test_fraction has no effect, since the test rows are {how} of {dataset}")
+    # A prepared version never changes, so its name and the splits that were read stand for its rows.
+    checksum = hashlib.sha256(f"{builder.info.full_name} {train_split} {how}".encode()).hexdigest()
+    origin = Origin.of_parts(checksum, len(train[0]), 0 if test is None else len(test[0]))
     if test is None:
         y = np.unique(train[1], return_inverse=True)[1].ravel() if task == "classification" else train[1].ravel()
-        held = stratified_test(strata_of(y, task), test_fraction, split_seed)
+        held = split_off(strata_of(y, task), Ties(), test_fraction, split_seed)
+        origin = Origin(checksum, np.flatnonzero(~held), np.flatnonzero(held))
         train, test = [values[~held] for values in train], [values[held] for values in train]
 
     columns, test_columns = (dict(zip(split_by, part[2:], strict=True)) for part in (train, test))
@@ -83,7 +90,7 @@ def tfds(
         data = replace(
             data, class_names=tuple(names[label] if label >= 0 else "unlabelled" for label in data.class_names)
         )
-    return replace(data, report={"rows_read": len(data.y_train) + len(data.y_test), "split": how})
+    return replace(data, origin=origin, report={"rows_read": len(data.y_train) + len(data.y_test), "split": how})
 
 
 def _builder(dataset: str, root: Path | None) -> Any:
@@ -105,12 +112,14 @@ def _builder(dataset: str, root: Path | None) -> Any:
 def _prepare(builder: Any, manual_dir: Path | None) -> None:
     if builder.is_prepared():
         return
+    from fedjax_sim.data._tfds_download import download_and_prepare
+
     library = sys.modules["tensorflow_datasets"]
     _limits.refuse_above(_limits.ARRAY_BYTES, builder.info.download_size, f"bytes to download for {builder.name}")
     config = library.download.DownloadConfig(manual_dir=manual_dir and str(manual_dir), try_download_gcs=False)
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            builder.download_and_prepare(download_config=config)
+            download_and_prepare(builder, config)
     except (OSError, AssertionError, library.download.DownloadError) as error:
         raise InputError(
             f"TFDS could not prepare {builder.name}: {error!s:.400}. Offline, put its source files in a folder "

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from fedjax_sim.data._cuts import sorted_shuffle
+
 
 def log_dirichlet(alpha: float, shape: int | tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
     """Logs of Gamma(α) draws, whose softmax is Dirichlet. The draws themselves underflow to 0 when α is small."""
@@ -77,13 +79,6 @@ def deal(codes: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> np.
     kinds, clients = np.nonzero(counts.T)
     owner[sorted_shuffle(codes, rng)] = np.repeat(clients, counts[clients, kinds])
     return owner
-
-
-def sorted_shuffle(codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Row numbers in the order of their codes, and in random order within a code."""
-    shuffled = rng.permutation(len(codes))
-    narrow = codes.astype(np.min_scalar_type(codes.max(initial=0)))  # NumPy radix-sorts 8 and 16 bits
-    return shuffled[np.argsort(narrow[shuffled], kind="stable")]
 
 
 def equal_blocks(rows: int, blocks: int) -> np.ndarray:

@@ -17,6 +17,7 @@ from fedjax_sim.data import Dataset
 from fedjax_sim.partition._clients import Clients
 from fedjax_sim.partition._federation import federate
 from fedjax_sim.partition._given import from_indices
+from fedjax_sim.partition._holdout import with_held_rows
 from fedjax_sim.partition._labels import Data, as_dataset
 from fedjax_sim.partition._text import read_text
 
@@ -118,7 +119,7 @@ def _from_arrays(data: Dataset, arrays: dict[str, np.ndarray]) -> Clients:
     clients = dataclasses.replace(clients, **changes, random_within_class="random_within_class" in arrays)
     if not clients.sizes.all():
         raise InputError(f"all the rows of client {clients.names[clients.sizes.argmin()]} are held out")
-    return clients
+    return with_held_rows(clients, clients.validation, clients.holdout)
 
 
 def _numbers(arrays: dict[str, np.ndarray], key: str, rows: int, low: int, end: int) -> np.ndarray:

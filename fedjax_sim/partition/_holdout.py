@@ -7,18 +7,19 @@ import numpy as np
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import BelowOne, Whole, checked
 from fedjax_sim._random import generator
+from fedjax_sim.data._cuts import Ties, cut
 from fedjax_sim.partition._clients import Clients
-from fedjax_sim.partition._counts import sorted_shuffle
-from fedjax_sim.partition._series import latest_first
+from fedjax_sim.partition._series import series_codes
 
 
 @checked
 def hold_out(
     clients: Clients, *, validation: BelowOne = 0, per_client: bool = False, test: BelowOne = 0, seed: Whole = 0
 ) -> Clients:
-    """Keep rows from training. Cuts are stratified by class, or take the latest rows of a series.
+    """Keep rows from training, as the test split does: whole groups, the end of each series, or else by class.
 
-    Every client keeps at least one row to train on. `skew` still describes all the rows that clients own.
+    The preprocessing is then fitted to the rows that are left. Every client keeps at least one row to train on.
+    `skew` still describes all the rows that clients own.
 
     Args:
         validation: the share of rows for tuning and early stopping.
@@ -27,45 +28,59 @@ def hold_out(
     """
     if validation + test >= 1:
         raise InputError(f"validation {validation:g} + test {test:g} leaves nothing to train on")
+    if per_client and not validation:
+        raise InputError("holdout.per_client has no effect without holdout.validation")
     # A cut that is asked for replaces the one that the clients came with.
-    for_validation = None if validation else clients.validation
-    for_test = _cut(clients, test, True, for_validation, generator(seed, "holdout")) if test else clients.holdout
+    for_validation, for_test = None if validation else clients.validation, clients.holdout
+    if test:
+        for_test = _cut(clients, test, True, for_validation, generator(seed, "holdout"))
     if validation:
-        # Where clients own separate stretches of rows, one cut at the end would fall on the last client alone.
-        stretches = clients.data.ordered and int(np.count_nonzero(np.diff(clients.owner))) < len(clients)
-        for_validation = _cut(clients, validation, per_client or stretches, for_test, generator(seed, "validation"))
-    return dataclasses.replace(clients, validation=for_validation, holdout=for_test)
+        for_validation = _cut(clients, validation, per_client, for_test, generator(seed, "validation"))
+    return with_held_rows(clients, for_validation, for_test)
+
+
+def with_held_rows(clients: Clients, validation: np.ndarray | None, holdout: np.ndarray | None) -> Clients:
+    """`clients` without these rows in their training, or in anything that was fitted."""
+    held = [mask for mask in (validation, holdout) if mask is not None]
+    data = clients.data.fitted_to(~np.any(held, axis=0)) if held else clients.data
+    return dataclasses.replace(clients, data=data, validation=validation, holdout=holdout)
 
 
 def _cut(
     clients: Clients, share: float, per_client: bool, taken: np.ndarray | None, rng: np.random.Generator
 ) -> np.ndarray:
-    """(N,) marks `share` of each pool's rows, none of them `taken`. A pool is a client, or everyone."""
-    data, owner = clients.data, clients.owner
-    pool = owner if per_client else np.zeros_like(owner)
-    if data.ordered:
-        free = latest_first(data)
-    else:
-        free = sorted_shuffle(data.y_train if data.task == "classification" else pool, rng)
-    if taken is not None:
-        free = free[~taken[free]]
-    free = free[np.argsort(pool[free], kind="stable")]
-    sizes = np.bincount(pool[free])
-    wanted = np.minimum(np.maximum(np.rint(share * np.bincount(pool)), 1), sizes - 1).astype(np.int64)
+    """(N,) marks `share` of the rows of each client, or of everyone's, none of them `taken`."""
+    data, owner, ties = clients.data, clients.owner, clients.data.ties
+    if data.ordered and ties.series is None and ties.groups is None:
+        ties = Ties(series=series_codes(data)[0])
+    pools = owner if per_client else np.zeros_like(owner)
+    free = np.ones(len(owner), bool) if taken is None else ~taken
+    mask = cut(data.y_train if data.task == "classification" else pools, ties, share, rng, pools, free)
 
-    cut_pool = np.repeat(np.arange(len(sizes)), wanted)
-    place = np.arange(wanted.sum()) - (np.cumsum(wanted) - wanted)[cut_pool]
-    if not data.ordered:
-        # Evenly spaced picks from rows sorted by class give each class its share, to within one row.
-        place = (place * sizes[cut_pool] + rng.integers(sizes)[cut_pool]) // wanted[cut_pool]
-    mask = np.zeros(len(owner), bool)
-    mask[free[(np.cumsum(sizes) - sizes)[cut_pool] + place]] = True
-
-    left = np.bincount(owner[free[~mask[free]]], minlength=len(clients))
-    stranded = np.sort(free[left[owner[free]] == 0])
-    mask[stranded[np.unique(owner[stranded], return_index=True)[1]]] = False
+    trains = np.bincount(owner[free & ~mask], minlength=len(clients)) > 0
+    stranded = np.flatnonzero(mask & ~trains[owner])
+    mask &= ~_tied_to(stranded[np.unique(owner[stranded], return_index=True)[1]], ties, len(owner))
     if not mask.any():
+        needed = "group" if ties.groups is not None else "row"
         raise InputError(
-            f"no rows can be held out: each of the {len(clients):,} clients needs its last one to train on"
+            f"no rows can be held out: each of the {len(clients):,} clients needs its last {needed} to train on"
+            + ". To hold out rows of a group that trains, set data.split" * (ties.groups is not None)
+        )
+    if per_client and ties.series is not None and 2 * len(np.unique(owner[mask])) <= len(clients):
+        raise InputError(
+            "only the end of a series can be held out, since training would otherwise see its future, and half or "
+            "more of the clients own no rows there. Use holdout.validation alone, or name each client's own series "
+            "in data.series_by"
         )
     return mask
+
+
+def _tied_to(rows: np.ndarray, ties: Ties, count: int) -> np.ndarray:
+    """A mask of what must be trained on if `rows` are: their groups, or all that is no later in their series."""
+    if ties.series is None:
+        groups = np.arange(count) if ties.groups is None else ties.groups
+        return np.isin(groups, groups[rows])
+    times = np.arange(count) if ties.times is None else ties.times
+    latest = np.full(ties.series.max() + 1, -np.inf)
+    np.maximum.at(latest, ties.series[rows], times[rows])
+    return times <= latest[ties.series]

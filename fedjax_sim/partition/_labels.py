@@ -23,6 +23,7 @@ def encode(values: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
         array = array[:, 0]
     if array.ndim != 1 or not len(array):
         raise InputError(f"{what} should hold one value per row (got {type(values).__name__} of shape {array.shape})")
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)  # pandas takes no other byte order
     try:
         codes, distinct = pd.factorize(pd.Series(array).infer_objects(), sort=True)
     except TypeError as error:

@@ -4,6 +4,8 @@ Changed inputs become `float32` but keep their units, so `Dataset.scaling` stays
 """
 
 import dataclasses
+import functools
+from collections import Counter
 from collections.abc import Callable
 from typing import Annotated, Literal
 
@@ -23,6 +25,7 @@ from fedjax_sim.partition._measures import hellinger_of_codes
 Edges = Annotated[int, Field(ge=2, le=10**7)] | Literal["rows"]
 Sigma = Annotated[NonNegative, Field(le=1e6)]
 Named = int | str | list[int | str]
+Change = Callable[[Dataset, np.ndarray, int], np.ndarray]  # the dataset, a client's inputs and its number
 
 EDGES = 21
 _CHUNK = 1 << 22
@@ -43,16 +46,19 @@ def gaussian_noise(data: Data, clients: Count, *, sigma: Sigma, edges: Edges = E
 
 
 def with_graded_noise(clients: Clients, sigma: float, edges: int | str, seed: int) -> Clients:
-    data, rng = clients.data, generator(seed, "graded noise")
-    x, spread = data.x_train, sigma * _model_unit(data)
-    if sigma:
-        x = x.astype(np.float32)
-        grade = ((clients.owner + 1) / len(clients)).astype(np.float32).reshape(-1, *[1] * (x.ndim - 1))
-        step = max(1, _CHUNK // x[0].size)
-        for start in range(0, len(x), step):
-            part = x[start : start + step]
-            part += rng.standard_normal(part.shape, np.float32) * grade[start : start + step] * spread
-    return _measured(clients, x, data.x_train, 4 * spread, len(x) if edges == "rows" else int(edges), seed)
+    clean, grades = clients.data, ((clients.owner + 1) / len(clients)).astype(np.float32)
+    data = clean.then(functools.partial(_graded, grades, sigma, seed)) if sigma else clean
+    margin = 4 * sigma * _model_unit(clean)
+    return _measured(clients, data, clean.x_train, margin, len(grades) if edges == "rows" else int(edges), seed)
+
+
+def _graded(grades: np.ndarray, sigma: float, seed: int, data: Dataset) -> Dataset:
+    x, spread, rng = data.x_train.astype(np.float32), sigma * _model_unit(data), generator(seed, "graded noise")
+    grades, step = grades.reshape(-1, *[1] * (x.ndim - 1)), max(1, _CHUNK // x[0].size)
+    for start in range(0, len(x), step):
+        part = x[start : start + step]
+        part += rng.standard_normal(part.shape, np.float32) * grades[start : start + step] * spread
+    return dataclasses.replace(data, x_train=x)
 
 
 @checked
@@ -66,19 +72,23 @@ def noise(clients: Clients, *, client: Named, variance: Sigma, clip: bool | None
     """
     data = clients.data
     require_inputs(data, "noise")
-    images, white = data.x_train.ndim == 4, data.scaling.divisor
+    images = data.x_train.ndim == 4
     if clip is None:
-        clip = images and data.x_train.min() >= 0 and data.x_train.max() <= white
+        clip = images and data.x_train.min() >= 0 and data.x_train.max() <= data.scaling.divisor
     elif clip and not images:
         raise InputError(f"clip is for images, and these inputs have shape {data.x_train.shape[1:]}")
-    spread = np.float32(variance**0.5) * (np.float32(white) if images else _model_unit(data))
+    earlier = Counter(number for number, _ in clients.corruptions)
+    change = functools.partial(_noisy, variance, clip, earlier, seed)
+    return _corrupted(clients, client, change, f"noise of variance {variance:g}", seed)
 
-    def noisy(x: np.ndarray, number: int) -> np.ndarray:
-        earlier = sum(changed == number for changed, _ in clients.corruptions)
-        x += generator(seed, "noise", number, earlier).standard_normal(x.shape, np.float32) * spread
-        return x.clip(0, white, out=x) if clip else x
 
-    return _corrupted(clients, client, noisy, f"noise of variance {variance:g}", seed)
+def _noisy(
+    variance: float, clip: bool, earlier: Counter[int], seed: int, data: Dataset, x: np.ndarray, client: int
+) -> np.ndarray:
+    white = data.scaling.divisor
+    spread = np.float32(variance**0.5) * (np.float32(white) if x.ndim == 4 else _model_unit(data))
+    x += generator(seed, "noise", client, earlier[client]).standard_normal(x.shape, np.float32) * spread
+    return x.clip(0, white, out=x) if clip else x
 
 
 @checked
@@ -90,18 +100,18 @@ def blur(clients: Clients, *, client: Named, size: Count = 5, sigma: Positive = 
         size: the kernel's width in pixels, an odd number.
         sigma: its standard deviation, in pixels.
     """
-    from scipy.ndimage import gaussian_filter
-
     shape = clients.data.x_train.shape[1:]
     if len(shape) != 3:
         raise InputError(f"blur needs images (height, width, channels), and these inputs have shape {shape}")
     if size % 2 == 0 or size > 2 * max(shape[:2]):
         raise InputError(f"blur: size should be odd, and at most {2 * max(shape[:2]) - 1} here (got {size})")
+    return _corrupted(clients, client, functools.partial(_blurred, size, sigma), f"a {size}×{size} blur", seed)
 
-    def blurred(x: np.ndarray, _: int) -> np.ndarray:
-        return gaussian_filter(x, sigma, radius=size // 2, mode="mirror", axes=(1, 2))
 
-    return _corrupted(clients, client, blurred, f"a {size}×{size} blur", seed)
+def _blurred(size: int, sigma: float, data: Dataset, x: np.ndarray, client: int) -> np.ndarray:
+    from scipy.ndimage import gaussian_filter
+
+    return gaussian_filter(x, sigma, radius=size // 2, mode="mirror", axes=(1, 2))
 
 
 def _model_unit(data: Dataset) -> np.ndarray:
@@ -109,23 +119,27 @@ def _model_unit(data: Dataset) -> np.ndarray:
     return (data.scaling.divisor * np.array(data.scaling.sd)).astype(np.float32)
 
 
-def _corrupted(
-    clients: Clients, named: Named, change: Callable[[np.ndarray, int], np.ndarray], description: str, seed: int
-) -> Clients:
+def _corrupted(clients: Clients, named: Named, change: Change, description: str, seed: int) -> Clients:
     numbers = sorted({client_number(one, clients.names) for one in (named if isinstance(named, list) else [named])})
-    x = clients.data.x_train.astype(np.float32)
-    for number in numbers:
-        rows = clients.owner == number
-        x[rows] = change(x[rows], number)
+    data = clients.data.then(functools.partial(_changed, clients.owner, numbers, change))
     corruptions = (*clients.corruptions, *((number, description) for number in numbers))
-    return dataclasses.replace(_measured(clients, x, x, np.zeros(1), EDGES, seed), corruptions=corruptions)
+    measured = _measured(clients, data, data.x_train, np.zeros(1), EDGES, seed)
+    return dataclasses.replace(measured, corruptions=corruptions)
 
 
-def _measured(clients: Clients, x: np.ndarray, clean: np.ndarray, margin: np.ndarray, edges: int, seed: int) -> Clients:
-    """`clients` with `x` as their inputs, and the mean distance between their histograms of a tenth of the features.
+def _changed(owner: np.ndarray, clients: list[int], change: Change, data: Dataset) -> Dataset:
+    x = data.x_train.astype(np.float32)
+    for client in clients:
+        x[owner == client] = change(data, x[owner == client], client)
+    return dataclasses.replace(data, x_train=x)
+
+
+def _measured(clients: Clients, data: Dataset, clean: np.ndarray, margin: np.ndarray, edges: int, seed: int) -> Clients:
+    """`clients` with `data` as theirs, and the mean distance between their histograms of a tenth of the features.
 
     The edges span the values in `clean`, widened by `margin`.
     """
+    x = data.x_train
     distances, sizes, width = [], np.bincount(clients.owner), x[0].size
     features = generator(seed, "measured features").choice(width, max(1, width // 10), replace=False)
     for feature in features if len(clients) > 1 else ():
@@ -138,6 +152,5 @@ def _measured(clients: Clients, x: np.ndarray, clean: np.ndarray, margin: np.nda
     # A split by feature bins has its own `fhd`, which noise must not hide.
     name = "noise_fhd" if clients.groups and clients.groups.measure == "fhd" else "fhd"
     skew = {**clients.skew, name: float(np.mean(distances)) if distances else None}
-    unchanged = clients.random_within_class and x is clients.data.x_train
-    data = dataclasses.replace(clients.data, x_train=x)
+    unchanged = clients.random_within_class and data is clients.data
     return dataclasses.replace(clients, data=data, skew=skew, random_within_class=unchanged)

@@ -15,10 +15,3 @@ def series_codes(data: Dataset) -> tuple[np.ndarray, tuple[str, ...]]:
     labels = grouped.size().index.to_frame()
     parts = [names_of(labels[key].to_numpy()) for key in keys]
     return grouped.ngroup().to_numpy(), tuple(map("/".join, zip(*parts, strict=True)))
-
-
-def latest_first(data: Dataset) -> np.ndarray:
-    """Row numbers by how near each is to the end of its series, as a share of that series' length."""
-    codes = series_codes(data)[0]
-    from_end = pd.Series(codes).groupby(codes).cumcount(ascending=False).to_numpy()
-    return np.argsort((from_end + 0.5) / np.bincount(codes)[codes], kind="stable")

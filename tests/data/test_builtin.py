@@ -156,7 +156,7 @@ def test_a_wrong_or_absent_download_is_refused_and_not_kept(served_mnist, tmp_pa
         fs.data.load("mnist")
 
 
-def test_offline_the_message_says_which_files_to_put_where(tmp_path, monkeypatch):
+def test_offline_the_message_says_which_files_to_put_where(tmp_path, monkeypatch, pauses):
     monkeypatch.setenv("FEDJAX_SIM_CACHE", str(tmp_path))
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))  # ours, and not listening
@@ -243,11 +243,11 @@ def test_mhealth(tmp_path):
 
     files = {f"mHealth_subject{subject}.log": log(subject) for subject in range(1, 11)}
     save_archive(tmp_path / "mhealth+dataset.zip", files, "MHEALTHDATASET/")
-    data = fs.data.load("mhealth", root=tmp_path)
+    data = fs.data.load("mhealth", root=tmp_path, split="stratified")
     assert (data.x_train.shape, len(data.y_test), data.class_names) == ((140, 23), 60, (0, 1, 2, 3))
     subject = data.columns["subject"]
     np.testing.assert_allclose(data.x_train[:, 22], (subject - subject.mean()) / subject.std(), atol=1e-6)
-    data = fs.data.load("mhealth", root=tmp_path, null_class=False, split="grouped")
+    data = fs.data.load("mhealth", root=tmp_path, null_class=False)
     assert data.class_names == (1, 2, 3)
     assert (len(set(data.columns["subject"])), len(set(data.test_columns["subject"]))) == (7, 3)
 
@@ -269,8 +269,11 @@ def test_physionet(server, monkeypatch):
 def test_cassandra_defaults(telemetry):
     data = fs.data.load("cassandra", root=telemetry)
     assert (data.x_train.shape, data.ordered) == ((3 * 35, 4 + 4), True)  # 40 rows a run, less the first five
-    assert data.y_train[data.columns["file"] == "t300"].tolist() == list(range(305, 340))  # the spike is interpolated
-    assert data.raw_y_test[data.test_columns["file"] == "t300"].tolist() == list(range(340, 350))
+    assert data.y_train[data.columns["file"] == "t300"].tolist() == [*range(305, 310), 309, *range(311, 340)]  # a spike
+    assert data.y_test[data.test_columns["file"] == "t300"].tolist() == list(range(340, 350))
+    study = fs.data.load("cassandra", root=telemetry, outlier_fill="interpolate", test_target="cleaned")
+    assert study.y_train[study.columns["file"] == "t300"].tolist() == list(range(305, 340))
+    assert data.raw_y_test is None and study.raw_y_test is not None
     assert data.report["dropped_rows"] == {"no latency at that time": 6, "among the first 5 of a series": 15}
     assert data.report["persistence_nmae_by_client"]["t100"] == pytest.approx(100 / 144.5)
     other = fs.data.load("cassandra", root=telemetry, operation="read", labelling="drained", collinearity=0.95)
@@ -282,9 +285,11 @@ def test_cassandra_defaults(telemetry):
 
 def test_cassandra_transfer_scales_by_the_run_trained_on(telemetry):
     alone = fs.data.load("cassandra", root=telemetry, train_on=["t100"])
-    transfer = fs.data.load("cassandra", root=telemetry, train_on=["t100"], test_on=["t500"])
+    transfer = fs.data.load("cassandra", root=telemetry, train_on=["t100"], test_on=["t500"], whole_clients=False)
     np.testing.assert_array_equal(alone.x_train, transfer.x_train)
     assert (alone.target_scaling, transfer.y_test.tolist()) == (transfer.target_scaling, list(range(540, 550)))
+    whole = fs.data.load("cassandra", root=telemetry, train_on=["t100"], test_on=["t500"])
+    assert (len(whole.y_train), len(whole.y_test)) == (45, 45)
 
 
 def test_cassandra_as_its_authors_code_prepares_it(telemetry):

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedjax_sim as fs
+from fedjax_sim.data._cuts import Ties, share_of, split_off, stratified
 from fedjax_sim.data._dataset import Augmentation
 from fedjax_sim.data._report import describe
-from fedjax_sim.data._splits import share_of, stratified, stratified_test
 
 
 def numbered(*, rows: int = 100):
@@ -32,7 +32,7 @@ def test_digits_are_scikit_learns_divided_by_16():
 
 
 def test_digits_import_nothing_heavy():
-    heavy = "{'sklearn', 'jax', 'scipy', 'PIL', 'pooch'}"
+    heavy = "{'sklearn', 'jax', 'scipy', 'PIL', 'requests'}"
     code = f"import sys, fedjax_sim as fs; fs.data.load('digits'); print(*{heavy} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
 
@@ -47,7 +47,7 @@ def test_every_stratum_gets_its_share_to_within_one_row(labels, fraction, spare)
 
 def test_a_class_of_one_row_is_left_for_training():
     # Of 9 test rows, class 0 is owed 0.43 and the others 4.29 each, so its remainder is the largest.
-    assert not stratified_test(np.repeat([0, 1, 2], [1, 10, 10]), 0.4, seed=0)[0]
+    assert not split_off(np.repeat([0, 1, 2], [1, 10, 10]), Ties(), 0.4, seed=0)[0]
 
 
 def test_split_sizes_are_the_published_ones():

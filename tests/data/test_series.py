@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 import fedjax_sim as fs
 from fedjax_sim.data._preprocessing import apply_preprocessing
 from fedjax_sim.data._tables import _series
+from fedjax_sim.data._tables._options import Steps
+from fedjax_sim.data._tables._selection import collinear_inputs
 
 RAW = {"task": "regression", "scale": "none"}
 EVERYTHING = {
@@ -89,7 +91,7 @@ def test_percentile_labels_agree_with_a_plain_loop(rows, kind, window):
     steps, values = np.array(rows, float).T
     times = 1_700_000_001 + np.cumsum(steps)
     runs = [np.arange(0, len(rows), 2), np.arange(1, len(rows), 2)]
-    labels = _series.percentile_labels(values, times, runs, kind, 95, window)
+    labels = _series.labelled(values, times, runs, Steps(labelling=kind, window=window))
     for run in runs:
         for at, row in enumerate(run):
             past, start = run[: at + 1], times[run[0]]
@@ -112,7 +114,7 @@ def test_the_collinearity_filter_agrees_with_numpy():
     r, kept = np.abs(np.corrcoef(x[:150].T)), []
     for column in range(15):
         kept += [column] * bool((r[column, kept] <= 0.8).all())
-    dropped = _series.collinear([*x.T, np.full(200, 0.1)], np.arange(200) < 150, 0.8)
+    dropped = collinear_inputs(dict(enumerate([*x.T, np.full(200, 0.1)])), np.arange(200) < 150, 0.8)
     assert 1 < len(kept) < 15
     assert set(dropped) == set(range(16)) - set(kept)
 
@@ -144,7 +146,7 @@ def test_lags_do_not_cross_into_a_test_file(load_table, tmp_path):
 def test_real_latency_traces(real_data, tmp_path):
     with zipfile.ZipFile(real_data("kth_microservices") / "Online_boutique_application.zip") as archive:
         archive.extractall(tmp_path)
-    options = {"target": "d", "drop": "d_*", "unshared": "drop", "lags": 3, "rolling_mean": 5}
+    options = {"target": "d", "drop": "d_*", "unshared": "drop", "series_by": "file", "lags": 3, "rolling_mean": 5}
     data = fs.data.load("table", path=tmp_path / "traces", task="regression", **options)
     assert pd.unique(data.columns["file"]).tolist() == [f"trace{n}" for n in range(1, 13)]
     d = pd.read_csv(tmp_path / "traces/trace1.csv").d

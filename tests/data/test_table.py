@@ -39,7 +39,7 @@ def test_dates_give_their_time_and_the_cycles_that_training_covers(load_table):
 
 def test_ids_are_dropped_with_the_reason_unless_insisted_on(load_table, monkeypatch):
     n = np.arange(600)
-    frame = pd.DataFrame({"code": [f"p{i}" for i in n], "PatientID": n, "humid": n, "blank": "", "y": n % 2})
+    frame = pd.DataFrame({"code": [f"p{i}" for i in n], "PatientID": n, "grid_id": n % 7, "blank": "", "y": n % 2})
     data = load_table(frame)
     assert (data.x_train.shape[1], list(data.report["dropped_columns"])) == (1, ["code", "PatientID", "blank"])
     assert "480 different texts" in data.report["dropped_columns"]["code"]
@@ -66,7 +66,9 @@ def test_columns_to_drop_and_to_split_by(load_table, patients):
 
 def test_a_patient_stays_on_one_side(load_table):
     ids = 10**17 + np.arange(100) % 20  # as floats, these would merge into two or three
-    data = load_table(pd.DataFrame({"patient": ids, "a": np.arange(100), "y": np.arange(100) // 50}), group="patient")
+    data = load_table(
+        pd.DataFrame({"patient": ids, "a": np.arange(100) / 8, "y": np.arange(100) // 50}), group="patient"
+    )
     train, test = set(data.columns["patient"].tolist()), set(data.test_columns["patient"].tolist())
     assert (len(train), len(test), train | test, data.x_train.shape[1]) == (16, 4, set(ids.tolist()), 1)
 
@@ -106,6 +108,7 @@ def test_files_that_disagree(tmp_path):
     (tmp_path / "a.csv").write_text("u,v,y\n1,4,0\n2,6,1\n3,8,1\n")
     (tmp_path / "b.csv").write_text("u,y\n1,0\n2,1\n3,1\n")
     options = {"path": tmp_path / "*.csv", "target": "y", "split": "chronological", "scale": "none"}
+    options["series_by"] = "file"
     with pytest.raises(fs.InputError, match=r"b.csv has no column 'v', which .*a.csv has.*data\.unshared"):
         fs.data.load("table", **options)
     assert fs.data.load("table", **options, unshared="drop").report["dropped_columns"] == {"v": "not in every file"}
@@ -130,7 +133,7 @@ def test_files_that_disagree(tmp_path):
         ({"split": "grouped"}, r"needs data\.group"),
         ({"lags": 2}, "regression"),
         ({"test_fraction": 0.999}, "too few rows"),
-        ({"separator": ";;"}, "one character"),
+        ({"separator": ";;"}, "at most 1 character"),
         ({"encoding": "rot13"}, "not a text encoding"),
         ({"path": "nowhere/*.csv"}, "no table was found"),
         ({"path": "nowhere.csv"}, "does not exist"),
@@ -185,22 +188,20 @@ def test_real_smartwatch_recordings_by_subject(real_data, tmp_path):
 
 
 def test_a_test_file_need_not_name_the_clients(load_table, patients, tmp_path):
-    patients.drop(columns="site").to_csv(tmp_path / "test.csv", index=False)
+    patients.drop(columns="site").assign(cost=0).to_csv(tmp_path / "test.csv", index=False)
     options = {"test_path": tmp_path / "test.csv", "split_by": "Site"}
     data = load_table(patients, **options)
     clients = fs.partition.natural(data, column="site")
     assert clients.names == tuple(sorted(set(patients.site))) and clients.test_owner is None
-    np.testing.assert_array_equal(data.x_test, data.x_train)
+    np.testing.assert_array_equal(data.x_test[:, :4], data.x_train[:, :4])
     with pytest.raises(fs.InputError, match=r"test.csv, line 2, column 'site'"):
         load_table(patients, **options, scale="per_client")
     with pytest.raises(fs.InputError, match=r"table.csv, line 5, column 'site'"):
         load_table(patients.assign(site=patients.site.mask(patients.index == 3)), **options)
 
 
-def test_groups_on_both_sides_are_counted(load_table, patients, tmp_path):
-    patients[:1].to_csv(tmp_path / "test.csv", index=False)
-    shared = "site: 1 value(s) have both training and test rows"
-    assert shared in load_table(patients, group="site", test_path=tmp_path / "test.csv").report["notes"]
+def test_groups_that_the_user_splits_are_counted(load_table, patients):
+    assert "site: 3 value(s) have both" in load_table(patients, group="site", split="shuffled").report["notes"][0]
     assert not any("both" in note for note in load_table(patients, group="site").report["notes"])
 
 

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import fedjax_sim as fs
 from fedjax_sim.data import _limits
-from fedjax_sim.data._tables import _text_file
 
 
 def csv(frame, **options):
@@ -57,7 +56,8 @@ SAVED = {
     "dotted dates": lambda f: csv(f, date_format="%d.%m.%Y"),
     "month names": lambda f: csv(f, date_format="%d %b %Y"),
     "offsets": lambda f: csv(f, date_format="%Y-%m-%dT05:30:00+05:30"),
-    "day numbers": lambda f: csv(f.assign(visit_date=(f.visit_date - pd.Timestamp("1899-12-30")).dt.days)),
+    "spaces and quotes": lambda f: csv(f, sep="|", quoting=2).replace("|", "  \t"),
+    "a column twice": lambda f: csv(pd.concat([f, f[["age", "y"]]], axis=1)),
     "a label in capitals": lambda f: csv(respelt(f, "y", 2, " HEALTHY ")),
     "a label with a full stop": lambda f: csv(respelt(f, "y", 2, "healthy.")),
     "curly apostrophes": lambda f: csv(f).replace("'", "’", 1),
@@ -185,9 +185,9 @@ def test_decorated_numbers_never_become_categories_unasked(load_table, patients,
         ("a,why\n1,2\n", "unknown column 'y'"),
         ("Title\nu;v;ys\n1,5;2,5;3,5\n", "did you mean 'ys'"),
         ("1,2,3\n4,5,6\n", r"data\.header"),
-        ("a y\n1 2\n", r"data\.separator"),
-        ("a,a,y\n1,2,0\n", "two columns called 'a'"),
-        ("a,y\n1,5,0\n2,1\n", r"line 2 has 3 cell\(s\), but the header has 2"),
+        ("a:y\n1:2\n", r"single column, which starts 'a:y'. Set data\.separator.*ARFF"),
+        ("a,y,y\n1,2,0\n", "two columns called 'y'"),
+        ("a,y\n1,5,0\n2,1\n", r"line 2 has 3 cell\(s\), but the table has 2"),
         ("a,b,y\n1,2,0\n3,4,1\n5,", r"line 4 has 2 cell\(s\)"),
         ('a,y\n1,u\n2,"v\n3,u\n4,v\n', "line 3: a quotation mark is unclosed"),
         ("a,y\n" + "1,0\n2,1\n" * 6 + "3,l\n", "line 14, column 'y': 'l' is the only label that is not a number"),
@@ -217,12 +217,9 @@ def test_sheets(patients, tmp_path):
             fs.data.load("table", path=tmp_path / "a.xlsx", target="y", sheet=sheet)
 
 
-def test_a_file_of_many_blocks(load_table, patients, monkeypatch):
-    clean = load_table(patients).checksum
-    monkeypatch.setattr(_text_file, "_BLOCK", 256)
-    assert load_table(patients).checksum == clean
-    with pytest.raises(fs.InputError, match="line 41, column 'cost'"):
-        load_table(respelt(patients, "cost", 39, "free"))
+def test_a_bad_cell_far_down_is_named(load_table, patients):
+    with pytest.raises(fs.InputError, match="line 2401, column 'cost'"):
+        load_table(respelt(pd.concat([patients] * 60, ignore_index=True), "cost", 2399, "free"))
 
 
 @pytest.mark.parametrize(

@@ -27,13 +27,10 @@ def test_each_client_gives_its_share_of_each_class(sites):
     np.testing.assert_allclose(table.filter(like="class_"), 0.7 * class_counts(sites.y_train, whole.owner), atol=3)
 
 
-@given(
-    st.lists(st.integers(1, 4), max_size=8), st.floats(0.01, 0.49), st.floats(0.01, 0.5), st.booleans(), st.booleans()
-)
-def test_no_client_is_emptied(sizes, validation, test, per_client, ordered):
+@given(st.lists(st.integers(1, 4), max_size=8), st.floats(0.01, 0.49), st.floats(0.01, 0.5), st.booleans())
+def test_no_client_is_emptied(sizes, validation, test, per_client):
     owner = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes) + 1), [*sizes, 200]))
     whole = from_indices(np.arange(len(owner)) % 3, owner)
-    whole = dataclasses.replace(whole, data=dataclasses.replace(whole.data, ordered=ordered))
     clients = hold_out(whole, validation=validation, per_client=per_client, test=test)
     assert clients.sizes.min() >= 1 and not (clients.validation & clients.holdout).any()
     assert set(owner[clients.holdout]) == set(np.flatnonzero(whole.sizes > 1))
@@ -41,7 +38,12 @@ def test_no_client_is_emptied(sizes, validation, test, per_client, ordered):
 
 def test_a_series_gives_up_its_latest_rows():
     data = dataclasses.replace(iid(np.arange(20) + 0.5, 1).data, ordered=True)
-    two_series = hold_out(from_indices(data, np.arange(20) // 10), validation=0.1, test=0.2)
+    halves = np.arange(20) // 10
+    assert np.flatnonzero(hold_out(from_indices(data, halves), validation=0.7).validation).tolist() == [*range(11, 20)]
+    with pytest.raises(InputError, match="only the end of a series"):
+        hold_out(from_indices(data, halves), test=0.2)
+    apart = dataclasses.replace(data, columns={"half": halves}, series_by=("half",))
+    two_series = hold_out(from_indices(apart, halves), validation=0.1, test=0.2)
     assert np.flatnonzero(two_series.validation).tolist() == [7, 17]
     assert np.flatnonzero(two_series.holdout).tolist() == [8, 9, 18, 19]
     assert np.flatnonzero(hold_out(iid(data, 3), validation=0.2).validation).tolist() == [16, 17, 18, 19]

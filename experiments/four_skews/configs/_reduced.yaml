@@ -13,4 +13,4 @@ sweep.method:
   - {label: MOON, algorithm: {name: moon, mu: 0.1}, model.head: true}
 sweep.dataset:
   - {label: fashion_mnist, data.name: fashion_mnist, model.name: cnn}
-  - {label: covtype, data.name: covtype, model.name: dnn}
+  - {label: covtype, data.name: covtype, data.fit_before_subsample: true, model.name: dnn}

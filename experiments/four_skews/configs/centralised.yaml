@@ -8,4 +8,4 @@ sweep.dataset:
   - {label: cifar100, data.name: cifar100, model.name: resnet9, rounds: 100}
   - {label: physionet, data.name: physionet, model.name: dnn}
   - {label: covtype, data.name: covtype, model.name: dnn}
-  - {label: mhealth, data.name: mhealth, model.name: dnn}
+  - {label: mhealth, data.name: mhealth, data.split: stratified, model.name: dnn}

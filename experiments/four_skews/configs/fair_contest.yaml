@@ -3,7 +3,7 @@
 extends: reduced_label.yaml
 rounds: 25
 sweep.seed: [0, 1, 2, 3, 4]
-sweep.dataset: [{label: covtype, data.name: covtype, model.name: dnn}]
+sweep.dataset: [{label: covtype, data.name: covtype, data.fit_before_subsample: true, model.name: dnn}]
 sweep.level: [{label: 0, partition.hd: 0}, {label: 0.75, partition.hd: 0.75}]
 sweep.method:
   - {label: FedAvg}

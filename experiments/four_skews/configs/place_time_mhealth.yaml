@@ -2,4 +2,4 @@
 extends: _levels.yaml
 partition: {name: st_dirichlet, column: subject}
 model: dnn
-sweep.dataset: [{label: mhealth, data.name: mhealth}]
+sweep.dataset: [{label: mhealth, data.name: mhealth, data.split: stratified}]

@@ -5,8 +5,8 @@ partition.name: st_dirichlet
 model: dnn
 sweep.dataset:
   - label: serengeti
-    data: {name: table, path: ../data/serengeti.csv, target: species, test_fraction: 0.1}
+    data: {name: table, path: ../data/serengeti.csv, target: species, split: stratified, test_fraction: 0.1}
     partition.column: location
   - label: 5g_flows
-    data: {name: table, path: ../data/5g_flows.csv, target: label, test_fraction: 0.15}
+    data: {name: table, path: ../data/5g_flows.csv, target: label, split: stratified, test_fraction: 0.15}
     partition.column: date

@@ -6,6 +6,7 @@ data.path: ../data/DATA/s*/*_sw.csv
 data.target: label
 data.group: folder
 data.time: timestamp
+data.fit_before_subsample: true
 partition: {name: st_dirichlet, column: folder}
 model: dnn
 sweep.dataset: [{label: smartwatch_by_subject}]

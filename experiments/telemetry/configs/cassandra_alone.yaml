@@ -1,6 +1,5 @@
 # Stage 1: a model for each run of the Cassandra ring, for each operation and labelling.
-extends: _common.yaml
-data: cassandra
+extends: [_common.yaml, _cassandra.yaml]
 algorithm: centralised
 sweep.seed: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
 sweep.train:

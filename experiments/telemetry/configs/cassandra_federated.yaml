@@ -1,6 +1,5 @@
 # Stage 3: FedProx over all three runs and over each pair. Each member's score is in clients.csv.
-extends: _common.yaml
-data: cassandra
+extends: [_common.yaml, _cassandra.yaml]
 algorithm: {name: fedprox, mu: 0.01}
 sweep.seed: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
 sweep.train:

@@ -1,5 +1,6 @@
 # Stage 2 on the stand-in traces.
 extends: kth_alone.yaml
+data.whole_clients: false  # the model of stage 1, on the test rows of stage 1
 sweep.labelling: null
 sweep.train:
   - {label: trace5, data.train_on: [trace5]}

@@ -1,10 +1,11 @@
 """One table file as named columns of cells, whatever its format. What the cells mean is decided later."""
 
-import functools
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from array import array
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -14,44 +15,51 @@ import pyarrow.compute as pc
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim.data import _limits
 from fedjax_sim.data._names import folded, tidy
+from fedjax_sim.data._tables._options import Reading
 
-Row = tuple[int, Sequence[str]]  # the line on which a row starts, from 1, and its cells
+Row = tuple[int, list[str]]  # the line on which a row starts, from 1, and its cells
 
 HEADER_WITHIN = 100  # rows
+FORMATS = "CSV and other separated text, Parquet, Excel's .xlsx, ARFF, LIBSVM and JSON"
+NUMERAL = re.compile(r"\s*[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?\s*")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _NAMELESS = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # the last two are what pandas calls a saved index
 
 
-@dataclass(frozen=True)
-class Layout:
-    """What the user said about the files. `None` is worked out from each file."""
+class Request(NamedTuple):
+    """What to read: the table whose header names most of `expected`, and those of its columns that `choose` returns."""
 
-    separator: str | None = None
-    encoding: str = "utf-8-sig"
-    sheet: str | None = None
-    header: bool = True
-    decimal: str | None = None
+    reading: Reading
+    expected: Collection[str]
+    choose: Callable[[Mapping[str, str]], Collection[str]]
 
 
 @dataclass
 class Cells:
-    """A file's columns, without its blank rows. `locate(row)` is its place in the file, as in `a.csv, line 7`."""
+    """The columns that were asked for, without blank rows.
+
+    Attributes:
+        names: every column, read or not, with its name as written. A name that occurs again is numbered.
+        locate: a row's place in the file, as in `a.csv, line 7`.
+        kind: the format. In a `typed` one a text is never a number, and a `sparse` one leaves out zeros.
+        categorical: the columns that the file itself declares to be categories.
+    """
 
     where: str
+    names: Mapping[str, str]
     columns: dict[str, pa.ChunkedArray]
+    rows: int
     locate: Callable[[int], str]
+    kind: str = "typed"
+    nameless: bool = False
     separator: str | None = None
-    nameless: int = 0
-    totals: int = 0
-
-    @property
-    def rows(self) -> int:
-        return len(next(iter(self.columns.values())))
+    categorical: Collection[str] = ()
+    dropped_rows: Counter[str] = field(default_factory=Counter)
 
 
 class Header(NamedTuple):
     matches: int
-    width: int
+    width: int  # up to the last name
     rows_taken: int  # the header and all above it
     names: list[str]
 
@@ -61,110 +69,140 @@ def refuse_large(rows: int, columns: int, where: str) -> None:
     _limits.refuse_above(_limits.CELLS, rows * columns, f"cells (rows × columns) or more in {where}")
 
 
-def find_header(rows: Sequence[Sequence[str]], expected: Collection[str], layout: Layout) -> Header:
-    """The first of the widest rows that name most of `expected`. A title is narrower than the header."""
-    if not layout.header:
-        width = next((len(row) for row in rows if filled(row)), 0)
-        return Header(1, width, 0, [str(number + 1) for number in range(width)])
-    wanted = set(map(folded, expected))
-    best = Header(0, 0, 0, [])
-    for taken, row in enumerate(rows, 1):
-        names = list(map(tidy, row))
-        width = max((at for at, name in enumerate(names, 1) if name), default=0)
-        best = max(best, Header(len(wanted & set(map(folded, names))), width, taken, names), key=lambda h: h[:2])
-    return best
-
-
-def no_header(where: str, expected: Collection[str], rows: Sequence[Sequence[str]]) -> InputError:
-    """The error when none of `rows` names an expected column. The header is presumably the one with most words."""
-
-    def words(row: Sequence[str]) -> int:
-        return sum(cell.strip()[:1].isalpha() for cell in row)
-
-    guess = max(rows, key=lambda row: (words(row), len(row) * (not words(row))), default=[])
-    names = [f"{name:.60}" for name in map(tidy, guess) if name and name.isprintable()]
-    advice = ""
-    if len(names) > 2 * words(names):
-        advice = ". If the file has no header, set data.header to false: its columns are then called 1, 2, 3, ..."
-    elif len(names) == 1:
-        advice = ". If this is one column by mistake, set data.separator"
-    return InputError(f"{where}: {unknown('column', next(iter(expected)), names)}{advice}")
-
-
 def filled(cells: Sequence[str]) -> bool:
     return any(map(str.strip, cells))
 
 
-def gather(rows: Iterable[Row], header: Header, where: str, unit: str) -> list[pa.ChunkedArray]:
-    """Rows as columns. A text row must reach the last named column; a sheet leaves out its empty last cells."""
-    width = len(header.names)
+def chosen(names: Sequence[str], request: Request) -> dict[str, int]:
+    """The columns to read, each with its place. A second `x` is called `x.1`."""
+    places = _named(names)
+    wanted = set(request.choose({name: tidy(names[at]) for name, at in places.items()}))
+    return {name: at for name, at in places.items() if name in wanted}
 
-    def fitted(line: int, cells: Sequence[str]) -> Sequence[str]:
+
+def cells_of(where: str, names: Sequence[str], columns: dict[str, pa.ChunkedArray], rows: int) -> Cells:
+    written = {name: tidy(names[at]) for name, at in _named(names).items()}
+    if not rows or not written:
+        raise InputError(f"{where} has no rows of data")
+    return Cells(
+        where, written, columns, rows, lambda row: f"{where}, row {row + 1}", nameless=len(written) < len(names)
+    )
+
+
+def _named(names: Sequence[str]) -> dict[str, int]:
+    places: dict[str, int] = {}
+    taken, times = set(map(tidy, names)), Counter[str]()
+    for at, name in enumerate(map(tidy, names)):
+        unique = name
+        while unique in places or (unique != name and unique in taken):
+            times[name] += 1
+            unique = f"{name}.{times[name]}"
+        if not _NAMELESS.fullmatch(name):
+            places[unique] = at
+    return places
+
+
+def find_header(top: Sequence[list[str]], request: Request) -> Header:
+    """The first of the widest rows that name most of the expected columns. A title is narrower than the header."""
+    if request.reading.header is not True:
+        return find_table(top, request.reading.header or [])
+    wanted, best = set(map(folded, request.expected)), Header(0, 0, 0, [])
+    for taken, row in enumerate(top, 1):
+        names = [tidy(cell[:1000]) for cell in row]
+        found = Header(len(wanted & set(map(folded, names))), _extent(names), taken, names)
+        best = max(best, found, key=lambda header: header[:2])
+    return Header(0, 0, 0, []) if _is_data(best.names, top[best.rows_taken :], wanted) else best
+
+
+def find_table(top: Sequence[list[str]], names: list[str]) -> Header:
+    """A table without a header starts below any remarks, which are far shorter than its rows."""
+    rows = list(filter(filled, top))
+    if not rows:
+        return Header(0, 0, 0, [])
+    length = Counter(map(len, rows)).most_common(1)[0][0]
+    width = max(_extent(row) for row in rows if len(row) == length)
+    starts = (at for at, row in enumerate(top) if 2 * len(row) > length and sum(map(bool, row)) > (width > 2))
+    names = names or [str(number + 1) for number in range(length)]
+    return Header(width <= len(names) <= length, width, next(starts, 0), names)
+
+
+def _extent(row: Sequence[str]) -> int:
+    return max((at for at, cell in enumerate(row, 1) if cell.strip()), default=0)
+
+
+def _is_data(names: Sequence[str], below: Sequence[list[str]], wanted: Collection[str]) -> bool:
+    """Whether a row only happens to hold a column's name, such as 5, and is like the rows below it."""
+    rows = [row for row in below if len(row) == len(names) and list(map(tidy, row)) != names]
+    is_value = False
+    for name, *cells in zip(names, *rows, strict=True):
+        numbers = sum(bool(NUMERAL.fullmatch(cell)) for cell in cells)
+        if name[:1].isalpha() and name not in cells and 2 * numbers > len(cells):
+            return False  # a word above numbers
+        is_value |= folded(name) in wanted and (bool(NUMERAL.fullmatch(name)) or name in map(tidy, cells))
+    numerals = [int(name) for name in names if name.isdecimal() and len(name) < 10]
+    counts_up = len(numerals) > max(1, len(names) // 2) and set(np.diff(numerals)) == {1}  # 0, 1, 2, or years
+    return is_value and not counts_up and any(map(NUMERAL.fullmatch, names))
+
+
+def no_header(where: str, request: Request, rows: Sequence[list[str]]) -> InputError:
+    """The error when `rows` hold no such table. The header is presumably the row with most words."""
+
+    def words(row: Sequence[str]) -> int:
+        return sum(cell.strip()[:1].isalpha() for cell in row)
+
+    if isinstance(given := request.reading.header, list):
+        width = find_table(rows, []).width
+        return InputError(f"data.header names {len(given)} columns, but the rows of {where} have {width} cells")
+    guess = max(rows, key=lambda row: (words(row), len(row)), default=[])
+    names = [name for name in (tidy(cell[:60]) for cell in guess) if name and name.isprintable()]
+    target = next(iter(request.expected))
+    headless = "set data.header to a list of names, or to false: the columns are then called 1, 2, 3, ..."
+    if any(folded(target) == folded(cell[:1000]) for row in rows for cell in row):
+        return InputError(f"{where}: {target!r} is only in rows that look like data. If there is no header, {headless}")
+    advice = f". If the file has no header, {headless}" * any(map(NUMERAL.fullmatch, names))
+    return InputError(f"{where}: {unknown('column', target, names)}{advice}")
+
+
+def gather(rows: Iterable[Row], header: Header, request: Request, where: str, unit: str) -> Cells:
+    """The rows below the header, as columns. A line of text must reach the last named column; a sheet's need not."""
+    width, places, lines = len(header.names), chosen(header.names, request), array("q")
+    refuse_large(0, header.width, where)
+
+    def fitted(line: int, cells: list[str]) -> list[str]:
+        lines.append(line)
+        if len(cells) == width:
+            return cells
         if filled(cells[width:]) or (unit == "line" and len(cells) < header.width):
             cause = "Is a separator, or a decimal comma, unquoted?" if len(cells) > width else "Is it cut short?"
-            raise InputError(f"{where}, {unit} {line} has {len(cells)} cell(s), but the header has {width}. {cause}")
+            raise InputError(
+                f"{where}, {unit} {line} has {len(cells)} cell(s), but the table has {width}. {cause}"
+                + " data.skip_lines passes over lines above the table" * (len(lines) == 1)
+            )
         return [*cells[:width], *[""] * (width - len(cells))]
 
-    chunks: list[list[pa.Array]] = [[] for _ in range(width)]
-    remaining, count = itertools.starmap(fitted, rows), 0
-    while batch := list(itertools.islice(remaining, 1 + 2**19 // width)):
-        count += len(batch)
-        refuse_large(count, width, where)
-        for column, cells in zip(chunks, zip(*batch, strict=True), strict=True):
-            column.append(pa.array([cell or None for cell in cells], pa.string()))
-    return [pa.chunked_array(column, pa.string()) for column in chunks]
+    chunks: dict[str, list[pa.Array]] = {name: [] for name in places}
+    read = np.isin(np.arange(width), list(places.values())).tolist()
+    remaining, last = (fitted(*row) for row in rows if filled(row[1])), [""] * width
+    while batch := list(itertools.islice(remaining, 1024)):
+        refuse_large(len(lines), len(places), where)
+        flat, last = list(itertools.chain.from_iterable(batch)), batch[-1]
+        flat = flat if all(read) else list(itertools.compress(flat, itertools.cycle(read)))
+        cells, starts = pa.array(flat, pa.large_string()), np.arange(len(batch)) * len(places)
+        for at, column in enumerate(chunks.values()):
+            column.append(cells.take(starts + at).cast(pa.string()))
+
+    columns = {name: pa.chunked_array(column, pa.string()) for name, column in chunks.items()}
+    totals = int(len(lines) > 2 and _is_totals(last, {places[name]: column for name, column in columns.items()}))
+    count = len(lines) - totals
+    table = cells_of(where, header.names, {name: column[:count] for name, column in columns.items()}, count)
+    table.locate, table.dropped_rows["totals"] = lambda row: f"{where}, {unit} {lines[row]}", totals
+    table.nameless = any(_NAMELESS.fullmatch(name) and cell for name, cell in zip(header.names, last, strict=True))
+    return table
 
 
-def tidied(
-    where: str,
-    names: Sequence[str],
-    columns: list[pa.ChunkedArray],
-    locate: Callable[[int], str] | None,
-    separator: str | None = None,
-) -> Cells:
-    """Without nameless columns and a last row of totals. Formats that `locate` by line also lose their blank rows."""
-    totals = 0
-    if locate is not None and columns:
-        if len(blank := _blank_rows(columns)):
-            kept = np.ones(len(columns[0]), bool)
-            kept[blank] = False
-            for at, column in enumerate(columns):
-                columns[at] = column.filter(kept)
-        if totals := int(len(columns[0]) > 2 and _ends_in_totals(columns)):
-            columns = [column[:-1] for column in columns]
-
-    named: dict[str, pa.ChunkedArray] = {}
-    nameless = 0
-    for name, column in zip(map(tidy, names), columns, strict=True):
-        if _NAMELESS.fullmatch(name):
-            nameless += column.null_count < len(column)
-        elif name in named:
-            raise InputError(f"{where} has two columns called {name!r}; rename one")
-        else:
-            named[name] = column
-    if not named or not len(columns[0]):
-        raise InputError(f"{where} has no rows of data")
-    return Cells(where, named, locate or functools.partial(_row_number, where), separator, nameless, totals)
-
-
-def _row_number(where: str, row: int) -> str:
-    return f"{where}, row {row + 1}"
-
-
-def _blank_rows(columns: Sequence[pa.ChunkedArray]) -> np.ndarray:
-    rows = None
-    for column in columns:
-        cells = column if rows is None else column.take(rows)
-        blank = pc.equal(pc.utf8_trim_whitespace(cells), "").fill_null(True).to_numpy()
-        rows = np.flatnonzero(blank) if rows is None else rows[blank]
-        if not len(rows):
-            break
-    return np.asarray(rows)
-
-
-def _ends_in_totals(columns: Sequence[pa.ChunkedArray]) -> bool:
+def _is_totals(last: Sequence[str], columns: Mapping[int, pa.ChunkedArray]) -> bool:
     """The last row starts with "Total", which is not otherwise a value of that column."""
-    for column in columns:
-        if (cell := column[-1].as_py() or "").strip():
-            return bool(_TOTAL.fullmatch(cell.strip())) and pc.sum(pc.equal(column, cell)).as_py() == 1
-    return False
+    at, cell = next((at, cell) for at, cell in enumerate(last) if cell.strip())
+    return bool(_TOTAL.fullmatch(cell.strip())) and (
+        at not in columns or pc.equal(columns[at], cell).to_numpy().sum() == 1
+    )

@@ -1,43 +1,38 @@
 """Columns as a float32 matrix, by statistics of the training rows that are kept as plain JSON values."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fedjax_sim.data._splits import rows_by_group
 from fedjax_sim.data._tables._dates import seconds
-from fedjax_sim.data._tables._series import mean_and_sd
+from fedjax_sim.data._tables._options import Scale
+from fedjax_sim.data._tables._series import by_client, mean_and_sd
 from fedjax_sim.data._tables._values import Values, kind_of
-
-Scale = Literal["pooled", "per_client", "none"]
 
 _DAY = 86_400
 _CYCLES = {"year": 365.2425 * _DAY, "week": 7 * _DAY, "day": _DAY}
 
 
-def fit_input(
-    name: str, values: Values, train: np.ndarray, log1p: bool, clients: pd.Categorical | None = None
-) -> list[dict[str, Any]]:
-    """How one column becomes inputs. With `clients`, a number also gets each client's own mean and sd.
+def fit_input(name: str, values: Values, log1p: bool, clients: pd.Categorical | None = None) -> list[dict[str, Any]]:
+    """How a column with these training values becomes inputs. With `clients`, a number gets each one's mean and sd.
 
     A date gives its time, and its place in each cycle (year, week, day) that the training rows go all the way round.
     """
     if kind_of(values) == "text":
-        return [{"column": name, "categories": sorted(values[train].remove_unused_categories().categories)}]
+        return [{"column": name, "categories": sorted(values.remove_unused_categories().categories)}]
     if kind_of(values) == "date":
-        times = seconds(values[train])
+        times = seconds(values)
         times = times[~np.isnan(times)]
         mean, sd = mean_and_sd(times)
         cycles = [cycle for cycle, length in _CYCLES.items() if np.ptp(times) >= length and np.ptp(times % length) > 0]
         return [{"column": name, "mean": mean, "sd": sd}, *({"column": name, "cycle": cycle} for cycle in cycles)]
-    numbers = _log(values[train]) if log1p else values[train]
+    numbers = _log(values) if log1p else values
     mean, sd = mean_and_sd(numbers)
     entry: dict[str, Any] = {"column": name, "mean": mean, "sd": sd, **({"log1p": True} if log1p else {})}
     if clients is not None:
-        codes = clients.codes[train]
-        entry["clients"] = {clients.categories[codes[r[0]]]: mean_and_sd(numbers[r]) for r in rows_by_group(codes)}
+        entry["clients"] = by_client(numbers, clients)
     return [entry]
 
 
@@ -88,7 +83,7 @@ def encode(
 
 def category_numbers(categories: Sequence[str], values: pd.Categorical) -> np.ndarray:
     """For each of `values`' codes, its place in `categories` or −1; the last entry is for code −1, a gap."""
-    return np.append(pd.Index(categories, dtype="str").get_indexer(values.categories), -1)
+    return np.append(pd.Index(categories, dtype=object).get_indexer(values.categories), -1)
 
 
 def _lookup(entry: Mapping[str, Any], values: Values, clients: pd.Categorical | None) -> np.ndarray:

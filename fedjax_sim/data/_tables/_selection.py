@@ -1,47 +1,103 @@
-"""Which columns are worth giving to a model."""
+"""Which columns are worth giving to a model. That is told from their values, never from their names."""
 
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
 
 from fedjax_sim.data import _limits
-from fedjax_sim.data._tables import _series
+from fedjax_sim.data._names import matching
 from fedjax_sim.data._tables._merging import Table
+from fedjax_sim.data._tables._options import Options
+from fedjax_sim.data._tables._series import mean_and_sd
 from fedjax_sim.data._tables._values import Values, kind_of
 
-MOST_CATEGORIES = 100
-_ID = re.compile(r"(?i:(^|[ _.-])id|^(index|idx|row|#))$|[a-z]I[dD]$")
+_MOST_CATEGORIES = 100
+_FEWEST_COUNTED = 20  # fewer rising numbers could well be measurements
 
 
-def choose_inputs(table: Table, names: Sequence[str], train: np.ndarray, insisted: Collection[str]) -> list[str]:
-    for name in names:
-        if reason := _why_not_an_input(name, table[name][train], name in insisted):
-            table.drop(name, reason)
-    return [name for name in names if name in table.columns]
+def insisted_on(table: Table, options: Options) -> set[str]:
+    """The columns whose type the user stated, which are inputs even if they look like ids."""
+    patterns = (*options.categorical, *options.numeric, *filter(None, [options.time]))
+    return {name for pattern in patterns for name in matching(pattern, table.columns)}
 
 
-def _why_not_an_input(name: str, values: Values, insisted: bool) -> str | None:
-    present = int(pd.notna(values).sum())
-    if not present:
-        return "empty in the training rows"
-    if insisted:
-        return None
-    if kind_of(values) == "text":
-        distinct = len(values.remove_unused_categories().categories)
-        if distinct == 1 and present == len(values):
-            return "the same text in every training row"
-        if distinct > min(MOST_CATEGORIES, max(10, present // 2)) or distinct == present > 4:
-            return f"{distinct:,} different texts, like an id (data.categorical keeps it)"
-    elif kind_of(values) == "number" and _ID.search(name) and (np.nan_to_num(values) % 1 == 0).all():
-        return "whole numbers named like an id (data.numeric or data.categorical keeps it)"
-    return None
+def unfit_inputs(
+    columns: Mapping[str, Values], target: Values, rows: np.ndarray, insisted: Collection[str]
+) -> dict[str, str]:
+    """The columns that these rows show to be no inputs, each with the reason."""
+    unfit, sorted_parts = {}, _sorted_parts(target[rows])
+    for name, column in columns.items():
+        values = column[rows]
+        if pd.isna(values).all():
+            unfit[name] = "empty in the training rows"
+        elif name in insisted or kind_of(values) == "date":
+            continue
+        elif is_id_text(values):
+            unfit[name] = f"{_distinct(values):,} different texts, like an id (data.categorical keeps it)"
+        elif kind_of(values) == "text" and _distinct(values) == 1 and pd.notna(values).all():
+            unfit[name] = "the same text in every training row"
+        elif kind_of(values) == "number" and _counts_rows(values[pd.notna(values)], sorted_parts):
+            unfit[name] = "whole numbers that count the rows, like an id (data.numeric keeps it)"
+    return unfit
 
 
-def without_collinear(table: Table, names: Sequence[str], train: np.ndarray, threshold: float) -> list[str]:
-    numeric = [name for name in names if kind_of(table[name]) == "number"]
+def is_id_text(values: Values) -> bool:
+    if kind_of(values) != "text":
+        return False
+    distinct, present = _distinct(values), int(pd.notna(values).sum())
+    return distinct > min(_MOST_CATEGORIES, max(10, present // 2)) or distinct == present > 4
+
+
+def is_whole(numbers: np.ndarray) -> bool:
+    return numbers.dtype.kind in "iu" or not any((part % 1 > 0).any() for part in (numbers[:100], numbers))
+
+
+def _distinct(values: pd.Categorical) -> int:
+    return int(np.count_nonzero(np.bincount(values.codes + 1)[1:]))
+
+
+def _sorted_parts(target: Values) -> float:
+    """How many stretches, each sorted by the target, the rows seem to consist of. It is large for shuffled rows."""
+    if kind_of(target) == "text":
+        return np.count_nonzero(np.diff(target.codes)) / _distinct(target)
+    steps = np.diff(target)
+    return float(min((steps < 0).sum(), (steps > 0).sum()))
+
+
+def _counts_rows(numbers: np.ndarray, sorted_parts: float) -> bool:
+    """Whether these are row numbers or ids. In a file that is or once was sorted by label, they give the label away."""
+    count = len(numbers)
+    span = float(numbers.max()) - float(numbers.min())
+    if min(count, span + 1) < _FEWEST_COUNTED or not is_whole(numbers):
+        return False
+    steps = np.diff(numbers.astype(np.float64))
+    steps = steps if (steps > 0).sum() >= (steps < 0).sum() else -steps
+    restarts, ties = int((steps < 0).sum()), int((steps == 0).sum())
+    if not restarts and not ties and span < 3 * count:
+        return True
+    if sorted_parts <= restarts + 1 <= count / _FEWEST_COUNTED and not (restarts and ties):
+        return count - ties >= _FEWEST_COUNTED  # it rises along with the label, in the file or in each of its parts
+    # Among this many measurements in so small a range, some two would all but surely be equal.
+    return count - 1 <= span < count**2 / 24 and len(np.unique(numbers)) == count
+
+
+def collinear_inputs(columns: Mapping[str, Values], rows: np.ndarray, threshold: float) -> dict[str, str]:
+    """The numeric columns that are constant in these rows, or whose |r| with an earlier kept one is too high."""
+    numeric = {name: values for name, values in columns.items() if kind_of(values) == "number"}
     _limits.refuse_above(_limits.CORRELATED_COLUMNS, len(numeric), "numeric columns for data.collinearity")
-    for at, twin in _series.collinear([table[name] for name in numeric], train, threshold).items():
-        table.drop(numeric[at], "constant" if twin is None else f"|r| > {threshold:g} with an earlier column")
-    return [name for name in names if name in table.columns]
+    means = {name: np.float64(mean_and_sd(values[rows])[0]) for name, values in numeric.items()}
+    products = np.zeros((len(numeric), len(numeric)))
+    for some in np.array_split(np.flatnonzero(rows), 1 + len(rows) * len(numeric) // 2**22):
+        block = np.nan_to_num([values[some] - means[name] for name, values in numeric.items()])
+        products += block @ block.T
+    norms, dropped = np.sqrt(np.diag(products)), {}
+    kept: list[int] = []
+    for at, name in enumerate(numeric):
+        if norms[at] == 0:
+            dropped[name] = "constant"
+        elif (np.abs(products[at, kept]) > threshold * norms[at] * norms[kept]).any():
+            dropped[name] = f"|r| > {threshold:g} with an earlier column"
+        else:
+            kept.append(at)
+    return dropped

@@ -1,136 +1,115 @@
-"""Delimited text files."""
+"""Text files: opening them within the limits, and reading those whose cells are separated by a character."""
 
+import contextlib
 import csv
 import io
 import itertools
-import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-
-import pyarrow as pa
+from typing import IO
 
 from fedjax_sim._errors import InputError
 from fedjax_sim.data import _limits
-from fedjax_sim.data._folder import File, reading
-from fedjax_sim.data._tables._cells import (
-    HEADER_WITHIN,
-    Cells,
-    Layout,
-    Row,
-    filled,
-    find_header,
-    gather,
-    no_header,
-    refuse_large,
-    tidied,
-)
+from fedjax_sim.data._folder import UNPACKERS, File, reading
+from fedjax_sim.data._tables import _cells
+from fedjax_sim.data._tables._cells import Cells, Request, Row, filled
 
-_BLOCK = 2**22  # bytes; the header, and any one row, must fit in a block
+_SEPARATORS = (";", ",", "\t", "|", " ")
 
 
-class TextFile:
-    """Arrow reads a regular file quickly. An irregular one is read row by row, which also finds the line at fault."""
-
-    def __init__(self, source: Path | File, where: str, layout: Layout) -> None:
-        self.source, self.where, self.layout = source, where, layout
-
-    def read(self, expected: Collection[str]) -> Cells:
-        with self._text() as text:
-            head = text.read(_BLOCK)
-        if not head.strip():
-            raise InputError(f"{self.where} is empty")
-        separators = [self.layout.separator] if self.layout.separator else [",", ";", "\t", "|"]
-        tops = {separator: _top_rows(head, separator) for separator in separators}
-        headers = {each: find_header([row for _, row in top], expected, self.layout) for each, top in tops.items()}
-        separator = max(headers, key=lambda each: headers[each][:2])
-        header = headers[separator]
-        if not header.matches:
-            raise no_header(self.where, expected, [row for top in tops.values() for _, row in top])
-        refuse_large(0, header.width, self.where)
-        if isinstance(self.source, Path):
-            refuse_long([self.source], header.width, self.where)
-
-        def body() -> Iterator[Row]:
-            return (row for row in itertools.islice(self._rows(separator), header.rows_taken, None) if filled(row[1]))
-
-        def locate(row: int) -> str:
-            return f"{self.where}, line {next(itertools.islice(body(), row, None))[0]}"
-
-        columns = None
-        if separator != " " and f'{separator} "' not in head:  # Arrow does not see a quote that follows a space
-            lines_above = tops[separator][header.rows_taken - 1][0] if header.rows_taken else 0
-            columns = self._with_arrow(separator, lines_above, len(header.names))
-        if columns is None:
-            columns = gather(body(), header, self.where, "line")
-        return tidied(self.where, header.names, columns, locate, separator)
-
-    def _bytes(self) -> pa.NativeFile:
-        if isinstance(self.source, File):
-            return pa.BufferReader(self.source.content)
-        return pa.input_stream(self.source)  # unpacks .gz and .bz2
-
-    def _text(self) -> io.TextIOWrapper:
-        return io.TextIOWrapper(self._bytes(), self.layout.encoding, newline="")
-
-    def _rows(self, separator: str) -> Iterator[Row]:
-        with self._text() as text:
-            reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
-            line = 1
-            try:
-                for cells in reader:
-                    yield line, cells
-                    line = reader.line_num + 1
-            except csv.Error as error:
-                raise InputError(
-                    f"{self.where}, line {line}: a quotation mark is unclosed or stray, or a cell huge ({error})"
-                ) from None
-
-    def _with_arrow(self, separator: str, lines_above: int, width: int) -> list[pa.ChunkedArray] | None:
-        from pyarrow import csv as arrow_csv
-
-        names = [str(number) for number in range(width)]
-        encoding = "utf8" if self.layout.encoding == "utf-8-sig" else self.layout.encoding  # Arrow skips the mark
-        batches, rows, size = [], 0, 0
-        try:
-            for batch in arrow_csv.open_csv(
-                self._bytes(),
-                arrow_csv.ReadOptions(block_size=_BLOCK, skip_rows=lines_above, column_names=names, encoding=encoding),
-                arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True),
-                arrow_csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
-                ),
-            ):
-                batches.append(batch)
-                rows, size = rows + len(batch), size + _BLOCK
-                refuse_large(rows, width, self.where)
-                _limits.refuse_above(_limits.TEXT_BYTES, size, f"bytes or more in {self.where} when unpacked")
-        except pa.ArrowInvalid:
-            return None
-        columns = pa.Table.from_batches(batches).columns if rows else None
-        # An unclosed quote in the last column swallows the rest of the file without complaint.
-        return None if columns is None or re.search("[\r\n]", columns[-1][-1].as_py() or "") else columns
+def open_text(source: Path | File, encoding: str) -> IO[str]:
+    text = io.TextIOWrapper(_open(source), encoding, newline="")
+    if text.read(1) != "\ufeff":
+        text.seek(0)
+    return text
 
 
-def refuse_long(paths: Sequence[Path], columns: int, where: str) -> None:
-    """Refuse text tables that together pass the limit, by counting lines, which is far quicker than parsing them."""
-    size = sum(path.stat().st_size for path in paths)
-    _limits.refuse_above(_limits.TEXT_BYTES, size, f"bytes in {where}")
-    lines = 0
-    for path in paths if size > _limits.CELLS else ():  # a cell takes at least a byte
-        lines -= 1  # the header
-        with reading(path), pa.input_stream(path) as stream:
-            while block := stream.read(_BLOCK):
-                lines += block.count(b"\n")
-                refuse_large(lines, columns, where)
+def _open(source: Path | File) -> IO[bytes]:
+    if isinstance(source, File):
+        return io.BytesIO(source.content)
+    return UNPACKERS.get(source.suffix.lower(), open)(source, "rb")
 
 
-def _top_rows(head: str, separator: str) -> list[tuple[int, list[str]]]:
-    """The first rows, each with the line on which it ends."""
-    reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True)
-    rows = []
+def refuse_long(paths: Sequence[Path], columns: int, where: str, limit: int | None = None) -> None:
+    """Refuse text that passes a limit, by counting bytes and lines, which is far quicker than parsing them."""
+    packed = sum(path.stat().st_size for path in paths)
+    most = min(limit or _limits.TEXT_BYTES, _limits.unpacked(packed))
+    _limits.refuse_above(most, packed, f"bytes in {where}")
+    size, lines = 0, -len(paths)  # a header is no row
+    for path in paths:
+        with reading(path), _open(path) as stream:
+            while block := stream.read(2**22):
+                size, lines = size + len(block), lines + block.count(b"\n")
+                _limits.refuse_above(most, size, f"bytes or more in {where} when unpacked")
+                _cells.refuse_large(lines, columns, where)
+
+
+def from_text(source: Path | File, where: str, request: Request) -> Cells:
+    encoding, skipped = request.reading.encoding, request.reading.skip_lines
+    with open_text(source, encoding) as text:
+        head = list(itertools.islice(_lines(text, where), skipped, skipped + _cells.HEADER_WITHIN))
+    if not filled(head):
+        raise InputError(f"{where} is empty")
+    separator = request.reading.separator or max(_SEPARATORS, key=lambda each: _fit(head, each, request))
+    top = _top_rows(head, separator)
+    header = _cells.find_header(top, request)
+    if max(map(len, top), default=0) < 2 and not (header.matches and request.reading.header is True):
+        raise InputError(
+            f"{where} reads as a single column, which starts {next(filter(str.strip, head)).strip()[:80]!r}. "
+            f"Set data.separator, or data.skip_lines if the table starts lower down. The formats are {_cells.FORMATS}"
+        )
+    if not header.matches:
+        raise _cells.no_header(where, request, top)
+    if isinstance(source, Path):
+        refuse_long([source], len(_cells.chosen(header.names, request)), where)
+    with open_text(source, encoding) as text:
+        rows = _rows(itertools.islice(_lines(text, where), skipped, None), separator, where, skipped)
+        cells = _cells.gather(itertools.islice(rows, header.rows_taken, None), header, request, where, "line")
+    cells.kind, cells.separator = "text", separator
+    return cells
+
+
+def _fit(head: list[str], separator: str, request: Request) -> tuple[int, ...]:
+    """How well a separator explains the first lines. Spaces come last, since any sentence has them."""
+    top = _top_rows(head, separator)
+    header = _cells.find_header(top, request)
+    if header.matches and request.reading.header is True:
+        return 2, header.width > 1, separator != " ", header.matches, header.width
+    rows = list(filter(filled, top[_cells.find_table(top, []).rows_taken :])) or [[]]
+    numbers = sum(bool(_cells.NUMERAL.fullmatch(cell)) for cell in rows[-1])
+    several, regular = len(rows[-1]) > 1, len(set(map(len, rows))) == 1
+    return several, regular, numbers > 0, separator != " ", numbers, len(rows[-1])
+
+
+def _top_rows(head: list[str], separator: str) -> list[list[str]]:
+    top = []
+    with contextlib.suppress(InputError):  # the head may end within quotation marks, and the separator be wrong
+        for _, cells in _rows(head, separator, "", 0):
+            top.append(cells)
+    return top
+
+
+def _lines(text: IO[str], where: str) -> Iterator[str]:
+    while line := text.readline(_limits.LINE_CHARACTERS + 1):
+        if len(line) > _limits.LINE_CHARACTERS:
+            _limits.refuse_above(_limits.LINE_CHARACTERS, len(line), f"characters or more in a line of {where}")
+        yield line
+
+
+def _rows(lines: Iterable[str], separator: str, where: str, lines_above: int) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), _limits.LINE_CHARACTERS))
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines)
+    # An empty line is added. It comes back as an empty row, unless a quotation mark is still open.
+    reader = csv.reader(itertools.chain(lines, ["\n"]), delimiter=separator, skipinitialspace=True)
+    row: Row = (0, [])
+    line = lines_above + 1
     try:
-        for cells in itertools.islice(reader, HEADER_WITHIN):
-            rows.append((reader.line_num, cells))
-    except csv.Error:  # with the wrong separator, a whole line can be one overlong cell
-        pass
-    return rows
+        for cells in reader:
+            if row[0]:
+                yield row
+            row, line = (line, cells), lines_above + reader.line_num + 1
+    except csv.Error:
+        raise InputError(f"{where}, line {line}: a quotation mark is unclosed, or a cell is huge") from None
+    if row[1]:
+        raise InputError(f"{where}, line {row[0]}: a quotation mark is unclosed")

@@ -1,0 +1,90 @@
+"""One picture file as pixels, whatever its mode."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fedjax_sim._errors import InputError
+from fedjax_sim._options import Count
+from fedjax_sim.data import _limits
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Size = Count | tuple[Count, Count]  # a side, or (height, width)
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+
+
+def height_and_width(size: int | tuple[int, int]) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else size
+
+
+def attempt(path: Path, read: Callable[["Image"], Any], skip_damaged: bool) -> Any:
+    """Open a picture and read something from it. One that is damaged stops the load, or gives None."""
+    from PIL import Image
+
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            _limits.refuse_above(_limits.IMAGE_PIXELS, image.width * image.height, f"pixels in {path}")
+            return read(image)
+    except InputError:
+        raise
+    except Image.DecompressionBombError:
+        raise InputError(f"too large: {path} has more than {_limits.IMAGE_PIXELS:,} pixels, the limit") from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        if skip_damaged:
+            return None
+        reason = "it is not a picture" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise InputError(f"cannot read {path}: {reason}. Remove it, or set data.skip_damaged to true") from None
+
+
+def is_deep(image: "Image") -> bool:
+    """Whether it is grey with more than 8 bits, as scans are."""
+    return image.mode.startswith("I") or image.mode == "F"
+
+
+def is_grey(image: "Image") -> bool:
+    return image.mode in ("1", "L", "LA") or is_deep(image)
+
+
+def has_deep_colours(image: "Image") -> bool:
+    """Whether its file has 16 bits a channel, of which Pillow gives only the upper 8. Ask before it is decoded."""
+    return (
+        not is_deep(image)
+        and any(";16" in str(tile[3]) for tile in getattr(image, "tile", ()))
+        and image.format != "BMP"
+    )
+
+
+def resized(image: "Image", height: int, width: int, channels: int) -> np.ndarray:
+    """Upright, on white where it was transparent, and stretched to fit.
+
+    Returns:
+        (height, width, channels) uint8; for a deep picture, (height, width, 1) float32 in the file's own units.
+    """
+    from PIL import Image, ImageOps
+
+    image.draft(None, (2 * max(height, width),) * 2)  # a JPEG decodes several times faster at a reduced scale
+    image = ImageOps.exif_transpose(image)
+    if is_deep(image):  # Pillow's own conversions would clip it at 255
+        image, channels = Image.fromarray(np.asarray(image, np.float32)), 1
+        if not np.isfinite(np.asarray(image)).all():
+            raise ValueError("it has values that are not finite")
+    else:
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = (image.convert("RGB") if image.mode == "LAB" else image).convert("L" if channels == 1 else "RGB")
+    return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)).reshape(height, width, channels)
+
+
+def black_and_white(low: float, high: float) -> tuple[float, float]:
+    """The range of the scanner that gave values from `low` to `high`: 0 to 1, or 8, 10, 12, 14 or 16 bits."""
+    if low >= 0:
+        return 0, next(
+            (white for white in (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1) if high <= white), high
+        )
+    return low, max(high, 0)

@@ -1,0 +1,119 @@
+"""Which of a table's rows train and which test. Nothing has been fitted yet."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fedjax_sim._errors import InputError, unknown
+from fedjax_sim.data._arrays import refuse_unshared_classes
+from fedjax_sim.data._cuts import Ties, split_off, strata_of
+from fedjax_sim.data._tables import _groups
+from fedjax_sim.data._tables._merging import Table
+from fedjax_sim.data._tables._options import Options
+from fedjax_sim.data._tables._rows import Rows, dropped_in_words
+from fedjax_sim.data._tables._selection import insisted_on, unfit_inputs
+from fedjax_sim.data._tables._timeline import clients_of
+from fedjax_sim.data._tables._values import categories
+
+
+@dataclass(frozen=True)
+class Sides:
+    """Masks over the table's rows.
+
+    Attributes:
+        past: the rows from which a series' outlier bounds may be taken: those that train, and those before them.
+    """
+
+    split: str
+    ties: Ties
+    train: np.ndarray
+    test: np.ndarray
+    past: np.ndarray
+
+
+def choose_sides(table: Table, rows: Rows, options: Options) -> Sides:
+    split, ties = _ties(table, rows, options)
+    if table.in_test_files.any():
+        split, cut = "test files", table.in_test_files
+    else:
+        strata = np.zeros(len(table), np.int8) if split == "shuffled" else strata_of(rows.y, options.task)
+        cut = split_off(strata, ties, options.test_fraction, options.split_seed)
+    trains, tests = _listed_clients(table, rows, options)
+    if options.whole_clients and split != "test files":
+        cut = np.where(trains & tests, cut, tests)  # a client that is on one side only has no need of a split
+    train, test = rows.usable & trains & ~cut, rows.usable & tests & cut
+    table.dropped_rows["of a client that is not in data.train_on"] += int((rows.usable & ~cut & ~trains).sum())
+    table.dropped_rows["of a client that is not in data.test_on"] += int((rows.usable & cut & ~tests).sum())
+    if ties.groups is not None:  # test files and lists of clients know nothing of groups
+        seen = test & np.isin(ties.groups, ties.groups[train])
+        if 2 * seen.sum() > test.sum():
+            raise InputError(
+                f"{table.locate(seen)}: this and {seen.sum() - 1:,} more of the {test.sum():,} test rows repeat a "
+                "training row, or share its group or id, so their score would mean nothing. Choose other test rows, or "
+                "add the column to data.drop if it is not an id"
+            )
+        table.dropped_rows["a test row whose group, or a copy of which, is trained on"] += int(seen.sum())
+        test &= ~seen
+    if not train.any() or not test.any():
+        counts = f"too few rows: the split leaves {train.sum():,} to train on and {test.sum():,} to test on"
+        raise InputError("; ".join(filter(None, [counts, dropped_in_words(table)])))
+    if rows.class_names:
+        refuse_unshared_classes(rows.y[train], rows.y[test], rows.class_names)
+    return Sides(split, ties, train, test, ~cut & (trains | tests))
+
+
+def _ties(table: Table, rows: Rows, options: Options) -> tuple[str, Ties]:
+    """The kind of split, and what it and every hold-out must keep together."""
+    in_time = Ties(series=rows.timeline.clients.codes.astype(np.int64), times=rows.timeline.times)
+    target = categories(rows.y, rows.class_names) if rows.class_names else rows.y
+    if options.split in ("stratified", "shuffled"):
+        return options.split, Ties()
+    if options.split == "chronological":
+        return options.split, in_time
+    if options.group is not None:
+        groups = pd.factorize(table[options.group], sort=True)[0]
+        if options.split is None and options.ordered and not _label_goes_with(groups, rows):
+            return "chronological", in_time
+        return "grouped", Ties(groups)
+    if options.ordered and not rows.class_names:  # a series is meant to be recognised, and its next values foretold
+        return "chronological", in_time
+
+    insisted = insisted_on(table, options)
+    ids = _groups.find_groups(table, rows.inputs, set(rows.aside.values()) - {options.target}, insisted, target)
+    for name in ids:
+        table.drop(name, "an id, whose rows stay on one side (data.categorical or data.numeric keeps it)")
+    if options.ordered:
+        groups = _groups.as_one_grouping(ids) if ids else None
+        together = groups is not None and _label_goes_with(groups, rows)
+        return ("grouped", Ties(groups, stratify=True)) if together else ("chronological", in_time)
+    inputs = {name: table[name] for name in rows.inputs if name not in ids}
+    unfit = unfit_inputs(inputs, target, np.ones(len(table), bool), insisted)
+    copies = _groups.copies([target, *(values for name, values in inputs.items() if name not in unfit)])
+    if (copied := int((copies >= 0).sum())) > 0:
+        table.notes.append(f"{copied:,} rows have exact copies, with which they stay on one side")
+        ids["copied rows"] = copies
+    return ("grouped", Ties(_groups.as_one_grouping(ids), stratify=True)) if ids else ("stratified", Ties())
+
+
+def _label_goes_with(groups: np.ndarray, rows: Rows) -> bool:
+    """Whether a group's earlier rows give away the label of its later ones, as with one diagnosis per patient."""
+    labels = pd.Series(rows.y).groupby(groups).agg(["nunique", "count"]).query("count > 1")
+    if len(labels) > 1 and (labels["nunique"] == 1).mean() > 0.9:
+        return True
+    by_group = _groups.Pairs.of(categories(groups, range(groups.max() + 1)))
+    return bool(rows.class_names) and by_group.likeness(categories(rows.y, rows.class_names)) > 0.5
+
+
+def _listed_clients(table: Table, rows: Rows, options: Options) -> list[np.ndarray]:
+    """The rows of the clients in `train_on`, and in `test_on`. They are named as series, or by a column kept aside."""
+    listed = {"train_on": options.train_on, "test_on": options.test_on}
+    named, clients = {*options.train_on, *options.test_on}, rows.timeline.clients
+    if named:
+        choices = [clients, *(clients_of(table, [key]) for key in rows.aside.values())]
+        clients = max(choices, key=lambda choice: len(named & set(choice.categories)))
+    for option, names in listed.items():
+        for name in (name for name in names if name not in clients.categories):
+            advice = ". Name the column of clients in data.split_by" * (not rows.aside)
+            raise InputError(f"data.{option}: {unknown('client', name, clients.categories)}{advice}")
+    return [clients.isin(names) if names else np.ones(len(table), bool) for names in listed.values()]
