@@ -89,6 +89,17 @@ class Evaluator:
             own = self._each(model_of, self.rows.own, self.rows.by_class_mix)[self.main].to_numpy()
         return self._table(own).assign(**{f"global_{self.main}": self._each(model_of, None)[self.main]})
 
+    def of_client(self, variables: Variables, client: int) -> float:
+        """The main score that `clients_of_personal` gives one client, computed on the caller's thread."""
+        if (own := self.rows.own) and own.owner is not None:
+            first, end = np.searchsorted(own.owner, [client, client + 1])
+            part = own._replace(rows=own.rows[first:end])
+            scores = self._score(variables, part, 1, most=64) if len(part.rows) else {}
+        else:
+            tested = self._run(jax.device_put(variables), self.rows.test, 1)
+            scores = self._summarise(tested, None if self.objective.regression else self._mix(client))
+        return scores.get(self.main, np.nan)
+
     def _by_owner(self, outputs: _Outputs, rows: Rows) -> np.ndarray:
         """(K,) the main score of each client on its part of `rows`."""
         assert rows.owner is not None

@@ -10,11 +10,11 @@ import pandas as pd
 from fedjax_sim._calling import unbound
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Count, NonNegative, Whole, check_value, checked, validate
-from fedjax_sim.algorithms import local
 from fedjax_sim.analysis import fairness
 from fedjax_sim.analysis._metrics import exploded_since
 from fedjax_sim.analysis._scores import main_score
 from fedjax_sim.engine import RoundInfo, Simulation, State
+from fedjax_sim.engine._finetuning import FineTuning
 from fedjax_sim.partition import Clients
 from fedjax_sim.partition._table import client_table
 
@@ -75,7 +75,9 @@ class Training:
         }
         self._every, self._patience, self._min_delta = evaluate_every, patience, min_delta
         self._monitored = f"val_{self.main if monitor == 'score' else 'loss'}"
-        self._finetune_epochs, self._callback, self._settings = finetune_epochs, callback, settings
+        self._callback = callback
+        tunes = finetune_epochs and not self.simulation._personalised
+        self._finetuning = FineTuning(clients, model, finetune_epochs, settings) if tunes else None
 
     def run(self, progress: Progress | None = None) -> Iterator[Progress]:
         """Yield the run at its start and after each round. A diverged one keeps its last finite state."""
@@ -128,8 +130,8 @@ class Training:
         table["attacker"] = self.simulation.attackers
         if scored:
             table = table.join(self.simulation.evaluate_clients(state))
-        if scored and self._finetune_epochs and not self.simulation._personalised:
-            table[f"finetuned_{self.main}"] = self._finetuned(state)
+        if scored and self._finetuning:
+            table[f"finetuned_{self.main}"] = self._finetuning.scores(state.variables)
         first = ["client", "name", "size", "selected", "attacker", *([self.main] if scored else [])]
         return table[first + [column for column in table if column not in first]]
 
@@ -175,14 +177,6 @@ class Training:
     def _call_back(self, progress: Progress) -> None:
         if self._callback:
             self._callback(dict(progress.rows[-1]), progress.state)
-
-    def _finetuned(self, state: State) -> pd.Series:
-        """Fine-tuning is one round of local training from the final model."""
-        settings = self._settings.copy()
-        settings.update(epochs=self._finetune_epochs, steps=None, attack=None, initial_variables=state.variables)
-        alone = Simulation(self.clients, self.model, local(), **settings)
-        tuned, info = alone.round(alone.init())
-        return alone.evaluate_clients(tuned)[self.main] * (math.nan if info.diverged else 1)
 
 
 def describe(progress: Progress, rounds: int) -> str:
