@@ -23,7 +23,7 @@ NAMES = (
 
 
 def round_times(clients, model, names, epochs, repeats):
-    """Seconds for one round of each algorithm, a row per turn. Centralised training does one epoch a round."""
+    """Seconds for one round of each algorithm, a row per turn."""
     optimizer = optax.sgd(0.01)
     simulations = {
         name: fs.Simulation(clients, model, getattr(fs.algorithms, name)(), optimizer=optimizer, epochs=epochs)
@@ -35,7 +35,7 @@ def round_times(clients, model, names, epochs, repeats):
         turns.append({})
         for name, simulation in simulations.items():
             states[name], info = simulation.round(states[name])
-            turns[-1][name] = info.seconds * (epochs if name == "centralised" else 1)
+            turns[-1][name] = info.seconds
     return pd.DataFrame(turns)
 
 

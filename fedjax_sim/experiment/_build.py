@@ -72,7 +72,7 @@ class Builder:
         return clients
 
     def initial_weights(self, config: Config) -> InitialWeights:
-        return initial_weights(config, self.clients(config))
+        return initial_weights(config, self.dataset(config), self.clients(config))
 
     def training(self, config: Config) -> "Training":
         """The run, checked and ready to start."""

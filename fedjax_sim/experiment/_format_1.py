@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedjax_sim.analysis._metrics import exploded_since
+from fedjax_sim.data import Dataset
 from fedjax_sim.experiment import _plugins
 from fedjax_sim.experiment._config import Config, plugin_names, resolve
 from fedjax_sim.experiment._identity import Checksums, Identity, changed_input, checksum_of_held_out, settings_of
@@ -31,18 +32,29 @@ def identity_of(out: Path, summary: dict[str, Any], folder: Path) -> Identity:
     return Identity(settings_of(config, folder), checksums)
 
 
-def examine(config: Config, training: "Training") -> dict[str, Any]:
-    """Whether format 1 meant something else by this config, and what it took for the checksum of a script."""
+def examine(config: Config, training: "Training", loaded: Dataset) -> dict[str, Any]:
+    """Whether format 1 meant something else by this config, and the checksums that it took otherwise.
+
+    Those were of a script's whole file, and of the data as `loaded`, before any noise or hold-out.
+    """
     scripts = [name for name in plugin_names(config) if name.startswith("__main__:")]
+    used = training.clients.data
+    refitted = (used.scaling, used.target_scaling) != (loaded.scaling, loaded.target_scaling) or not (
+        used.x_test is loaded.x_test or np.array_equal(used.x_test, loaded.x_test)
+    )
+    held_out = len(training.clients.rows) < len(used.y_train)
+    leaked = "the inputs were prepared with the help of the rows held out" if held_out and refitted else None
     return {
-        "other_meaning": _other_meaning(config, training),
+        "other_meaning": leaked or _other_meaning(config, training),
+        "data": loaded.checksum,
         "plugins": {name: checksum for name in scripts if (checksum := _plugins.checksum_of_file("__main__"))},
     }
 
 
 def staleness(out: Path, before: Checksums, findings: dict[str, Any]) -> str | None:
     now, then = findings["checksums"], findings.get("format_1", {})
-    if change := changed_input(before, now | {"plugins": now["plugins"] | then.get("plugins", {})}):
+    now = now | {"plugins": now["plugins"] | then.get("plugins", {}), "data": then.get("data", before["data"])}
+    if change := changed_input(before, now):
         return change
     meaning = then.get("other_meaning")
     with contextlib.suppress(DamageError):  # resuming mends that
@@ -56,6 +68,8 @@ def staleness_in_record(config: Config, findings: dict[str, Any]) -> str | None:
     """A record kept no checksums, so it vouches only for runs that read nothing of the user's."""
     if meaning := findings.get("format_1", {}).get("other_meaning"):
         return f"it was made by an earlier release, in which {meaning}"
+    if (config["aggregator"] or {}).get("name") == "geometric_median" and not config["aggregator"]["iterations"]:
+        return "it was made by an earlier release, in which the geometric median stopped after 20 steps"
     paths = config["data"].get("path"), config["partition"].get("path"), config["initial_weights"]
     if any(paths) or findings["checksums"].get("files") or findings["checksums"]["plugins"]:
         return "it was made by an earlier release, which did not record what its files and plug-ins held"
@@ -82,4 +96,28 @@ def _other_meaning(config: Config, training: "Training") -> str | None:
             training.simulation._personalised and scoring.rows.for_clients is None
         ),
     }
-    return next((words for words, applies in changes.items() if applies), None)
+    return next((words for words, applies in (changes | _other_parts(config, training)).items() if applies), None)
+
+
+def _other_parts(config: Config, training: "Training") -> dict[str, Any]:
+    """The geometric median needs no rule, since a saved config holds the `iterations` that it ran with."""
+    simulation, client = training.simulation, config["client"]
+    trainer, algorithm = simulation._trainer, simulation._algorithm
+    count, cohort = len(training.clients), len(simulation._select.trial.cohort)
+    choice = config["selection"] or config["algorithm"]
+    by_loss = choice["name"] in ("poc", "pow_d", "cpow_d", "rpow_d") and not choice["d"]
+    trim = (config["aggregator"] or {}).get("name") == "trimmed_mean" and config["aggregator"]["trim"]
+    optimizers = [section["name"] for section in (client["optimizer"], config["server"]) if section]
+    return {
+        "an attack on so few clients had no attacker": simulation.attackers.any()
+        and simulation._server.attack.fraction * count + 1e-9 < 1,
+        "the trimmed mean trimmed nothing from so few clients": trim and trim * cohort + 1e-9 < 1,
+        "Power-of-Choice had no more candidates than places": by_loss and 0.6 * count - 1e-9 <= cohort < count,
+        "centralised training did one epoch a round": algorithm.pooled and client["epochs"] != 1,
+        "a rule's own epochs repeated the batches of client.steps": trainer._epoch is not None,
+        "an optimiser's noise was the same for every client and seed": any(
+            name == "noisy_sgd" or ":" in name for name in optimizers
+        ),
+        "a model's inner modules were not told when they train": trainer.program.objective.network.mode_passed,
+        "fine-tuning ran at a rate of 0": training._finetuning and training._finetuning._round > 1,
+    }

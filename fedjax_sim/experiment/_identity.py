@@ -16,7 +16,6 @@ from fedjax_sim import _files
 from fedjax_sim.data import load
 from fedjax_sim.experiment import _plugins
 from fedjax_sim.experiment._config import Config, defaults_of, plugin_names, resolve, settings
-from fedjax_sim.experiment._initial_weights import origin_of
 from fedjax_sim.experiment._sections import SECTIONS
 from fedjax_sim.runs._conditions import CLIENT_ROWS, SCORED_ROWS, SOURCE, VALIDATION_ROWS
 
@@ -87,7 +86,7 @@ def checksum_of_held_out(*marks: np.ndarray | None) -> str:
 def rows_of(training: "Training") -> dict[str, str | None]:
     """Checksums of the rows behind each kind of score. Only runs that share one are compared by that kind."""
     scored, personalised = training.simulation._evaluator.rows, training.simulation._personalised
-    origin = origin_of(training.clients.data)
+    origin = training.clients.data.origin
 
     def checksum(rows: "Rows | None", by_client: bool) -> str | None:
         if rows is None:

@@ -2,13 +2,13 @@
 
 import zipfile
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedjax_sim import _files
 from fedjax_sim._errors import InputError
+from fedjax_sim.data import Dataset
 from fedjax_sim.experiment._config import Config
 from fedjax_sim.partition import Clients
 from fedjax_sim.runs._records import DamageError, RunRecord, checkpoint_folders, read_run
@@ -24,7 +24,7 @@ class InitialWeights(NamedTuple):
     trained_rows: TrainedRows | None = None
 
 
-def initial_weights(config: Config, clients: Clients) -> InitialWeights:
+def initial_weights(config: Config, loaded: Dataset, clients: Clients) -> InitialWeights:
     from fedjax_sim.experiment._saved import Run, whole_model
 
     if config["initial_weights"] is None:
@@ -32,8 +32,8 @@ def initial_weights(config: Config, clients: Clients) -> InitialWeights:
     path, client = Path(config["initial_weights"]), config["initial_client"]
     if not checkpoint_folders(path):
         raise InputError(f"initial_weights: {path} is not a run folder with a checkpoint")
-    trained = _trained_rows(read_run(path), config, clients)
-    origin = origin_of(clients.data)
+    trained = _trained_rows(read_run(path), config, loaded)
+    origin = clients.data.origin
     held_out = np.concatenate([origin.test, np.delete(origin.train, clients.rows)])
     if seen := int(np.isin(held_out, trained.get(origin.checksum, ())).sum()):
         raise InputError(
@@ -44,7 +44,7 @@ def initial_weights(config: Config, clients: Clients) -> InitialWeights:
 
 
 def save_trained_rows(out: Path, clients: Clients, inherited: TrainedRows | None) -> None:
-    origin, trained = origin_of(clients.data), dict(inherited or {})
+    origin, trained = clients.data.origin, dict(inherited or {})
     trained[origin.checksum] = np.union1d(trained.get(origin.checksum, origin.train[:0]), origin.train[clients.rows])
     # As the steps from one number to the next, which are mostly 1 and so pack to almost nothing.
     steps: dict[str, Any] = {source: np.diff(rows, prepend=0) for source, rows in trained.items()}
@@ -52,14 +52,14 @@ def save_trained_rows(out: Path, clients: Clients, inherited: TrainedRows | None
         np.savez_compressed(stream, **steps)
 
 
-def _trained_rows(earlier: RunRecord, config: Config, clients: Clients) -> TrainedRows:
+def _trained_rows(earlier: RunRecord, config: Config, loaded: Dataset) -> TrainedRows:
     if earlier.summary["format"] > 1:
         return {source: np.cumsum(steps) for source, steps in _arrays(earlier.path / _FILE).items()}
     # Format 1 knew rows only by their places in its own dataset.
-    if earlier.summary["checksums"]["data"] == clients.data.checksum and not earlier.config["initial_weights"]:
+    if earlier.summary["checksums"]["data"] == loaded.checksum and not earlier.config["initial_weights"]:
         split = _arrays(earlier.path / "partition.npz")
         held_out = split.get("validation", False) | split.get("holdout", False) | np.zeros(len(split["client"]), bool)
-        return {origin_of(clients.data).checksum: origin_of(clients.data).train[~held_out]}
+        return {loaded.origin.checksum: loaded.origin.train[~held_out[: len(loaded.y_train)]]}
     if earlier.config["initial_weights"] or all(
         earlier.config["data"].get(key) == config["data"].get(key) for key in ("name", "path")
     ):
@@ -76,9 +76,3 @@ def _arrays(path: Path) -> dict[str, np.ndarray]:
             return dict(arrays)
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise DamageError(path, error) from None
-
-
-def origin_of(data: Any) -> Any:
-    rows, tested = len(data.y_train), len(data.y_test)
-    own = SimpleNamespace(checksum=data.checksum, train=np.arange(rows), test=rows + np.arange(tested))
-    return getattr(data, "origin", None) or own

@@ -62,7 +62,7 @@ def execute(
         earlier, folder = Earlier(out, config, builder.folder(config)), builder.folder(config)
         earlier.require_same_settings()
         training = builder.training(config)
-        findings = {"checksums": checksums_of(config, builder)} | examine(config, training)
+        findings = {"checksums": checksums_of(config, builder)} | examine(config, training, builder)
         if change := changed_input(expected or {}, findings["checksums"]):
             raise InputError(f"{change} since the sweep began; repeat the command")
         if change := earlier.staleness(findings):
@@ -78,8 +78,8 @@ def execute(
         return saved_summary(out)
 
 
-def examine(config: Config, training: Training) -> Findings:
-    return {"rows": rows_of(training), "format_1": _format_1.examine(config, training)}
+def examine(config: Config, training: Training, builder: Builder) -> Findings:
+    return {"rows": rows_of(training), "format_1": _format_1.examine(config, training, builder.dataset(config))}
 
 
 def cause_of(error: BaseException) -> str:

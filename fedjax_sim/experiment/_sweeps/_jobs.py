@@ -45,7 +45,7 @@ def perform(job: Job, builder: Builder, on_round: Callable[[int], None], pause: 
             # Each finding is kept even if a plug-in then crashes.
             found["checksums"] = code_checksums(job.config, builder.folder(job.config))
             found["checksums"] = checksums_of(job.config, builder)
-            return found | examine(job.config, builder.training(job.config))
+            return found | examine(job.config, builder.training(job.config), builder)
         if job.kind == "time":
             return _time(job.config, builder)
         summary = execute(
@@ -67,8 +67,11 @@ def _time(config: Config, builder: Builder) -> Reply:
     """Seconds to compile, to set a run up and save it, and for each round: from a short run of one epoch a round."""
     from fedjax_sim.experiment._run import execute
 
-    epochs = 1 if builder.training(config).simulation._algorithm.pooled else config["client"]["epochs"] or 1
-    client = config["client"] | {"epochs": config["client"]["epochs"] and 1}
+    epochs, client = config["client"]["epochs"] or 1, config["client"] | {"epochs": config["client"]["epochs"] and 1}
+    try:
+        builder.training(config | {"client": client})
+    except InputError:  # its optimiser needs more than one epoch to move the model
+        epochs, client = 1, config["client"]
     short = config | {
         "client": client,
         "callback": None,
