@@ -101,3 +101,12 @@ def test_bytes_are_read_as_text():
     names = np.array(["Köln".encode(), b"Paris"] * 2)
     data = fs.data.from_arrays(X, names, X, names, columns={"site": names})
     assert data.class_names == fs.partition.natural(data, column="site").names == ("Köln", "Paris")
+
+
+@pytest.mark.parametrize("dtype", [">i4", ">f8", ">M8[D]", ">U3"])
+def test_big_endian_arrays(dtype):
+    values = (np.arange(8) % 2).astype(dtype)
+    x, columns = np.arange(8, dtype=">f4"), {"site": values}
+    data = fs.data.from_arrays(x, values, x, values, columns=columns, test_columns=columns)
+    assert fs.partition.natural(data, column="site").test_owner.tolist() == data.y_test.tolist() == [0, 1] * 4
+    assert fs.partition.from_indices(values, values).sizes.tolist() == [4, 4]

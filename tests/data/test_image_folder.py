@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -93,3 +96,60 @@ def test_sites_taken_for_classes_are_pointed_out(tmp_path):
         save(tmp_path / name / "1.png")
     assert "set data.by_folder to true" in fs.data.load("image_folder", path=tmp_path).report["notes"][0]
     assert fs.data.load("image_folder", path=tmp_path, by_folder=True).report["notes"] == []
+
+
+@pytest.mark.parametrize(
+    ("dtype", "suffix", "black", "white"),
+    [
+        ("<u2", "png", 0, 1023),
+        ("<u2", "png", 0, 4095),
+        (">u2", "tif", 0, 4095),
+        ("<u2", "pgm", 0, 65_535),
+        ("int32", "tif", -1024, 3071),
+        ("float32", "tif", 0, 1),
+        ("float32", "tif", 0, 255),
+    ],
+)
+def test_scans_keep_their_grey_levels_and_their_brightness(tmp_path, dtype, suffix, black, white):
+    ramp = np.arange(256).reshape(16, 16)
+    for name, levels in (("train/a", ramp), ("train/b", ramp // 4), ("test/b", ramp // 2)):
+        (tmp_path / name).mkdir(parents=True)
+        Image.fromarray((black + levels / 255 * (white - black)).astype(dtype)).save(tmp_path / name / f"0.{suffix}")
+    for channels in (1, 3):
+        data = fs.data.load("image_folder", path=tmp_path, channels=channels)
+        np.testing.assert_array_equal([*data.x_train[..., -1], data.x_test[0, ..., 0]], [ramp, ramp // 4, ramp // 2])
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "PA", "RGB", "RGBA", "RGBX", "CMYK", "YCbCr", "LAB"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_every_mode_keeps_black_and_white(tmp_path, mode, channels):
+    picture = Image.fromarray(np.array([[0, 255]] * 2, np.uint8)).convert("RGB")
+    for name in ("train/a", "train/b", "test/b"):
+        (tmp_path / name).mkdir(parents=True)
+        (picture.convert("P") if mode == "PA" else picture).convert(mode).save(tmp_path / name / "0.tif")
+    x = fs.data.load("image_folder", path=tmp_path, channels=channels).x_test
+    np.testing.assert_allclose(x[0, 0], [[0] * channels, [255] * channels], atol=2)
+
+
+def test_twelve_bits_in_a_colour_file_of_sixteen_are_refused(pets):
+    def chunk(content):
+        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+
+    header, pixel = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0), b"\0" + struct.pack(">3H", 4095, 0, 0)
+    parts = map(chunk, [header, b"IDAT" + zlib.compress(pixel), b"IEND"])
+    (pets / "cat/9.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(parts))
+    with pytest.raises(fs.InputError, match=r"9\.png has 16 bits a colour"):
+        fs.data.load("image_folder", path=pets)
+
+
+@pytest.mark.parametrize("name", ["{label}/patient{patient}/{shot}.png", "{label}/{patient}_copy{shot}.png"])
+def test_a_patients_folder_and_copies_of_a_file_stay_on_one_side(tmp_path, name):
+    for patient, shot in np.ndindex(20, 3):
+        path = tmp_path / name.format(label=patient % 2, patient=patient, shot=shot)
+        save(path, colour=10 * patient + shot * ("copy" not in name))
+    clients = fs.partition.hold_out(fs.partition.iid(fs.data.load("image_folder", path=tmp_path), 2), validation=0.25)
+    data = clients.data
+    each = [
+        set(x[:, 0, 0, 0] // 10) for x in (data.x_train[clients.rows], data.x_train[clients.validation], data.x_test)
+    ]
+    assert list(map(len, each)) == [12, 4, 4] and len(set.union(*each)) == 20

@@ -83,7 +83,7 @@ def find_groups(
                 ids[name] = column.codes
         elif _may_be_an_id(table, name, inputs, pairs, target) and pairs.values >= 2 * classes:
             doubtful[name] = pairs.values
-            if _numbers_blocks(column, pairs.values):
+            if _numbers_blocks(column[np.argsort(table.numbers)], pairs.values):
                 ids[name] = pd.factorize(column)[0]
     if doubtful and not ids:
         name = max(doubtful, key=lambda name: doubtful[name])
