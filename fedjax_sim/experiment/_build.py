@@ -50,7 +50,7 @@ class Builder:
         key = json.dumps([config[key] for key in ("data", "partition", "corrupt", "holdout", "seed")])
         if (clients := self._splits.get(key)) is None:
             clients = self._split(config, dataset)
-            # Noise makes a copy of the inputs, so such a federation is kept only until the next.
+            # Noise and a table's hold-out copy the inputs, so such a federation is kept only until the next.
             room = _KEPT_ROWS // len(clients.owner)
             shared = [item for item in self._splits.copy().items() if item[1].data.x_train is dataset.x_train]
             self._splits = dict([*shared[max(len(shared) - min(room, 100), 0) :], (key, clients)])
@@ -65,25 +65,25 @@ class Builder:
         clients = call("partition", config["partition"], dataset)
         if not isinstance(clients, partition.Clients):
             clients = partition.from_indices(dataset, clients)
+        if any(config["holdout"].values()):  # first, since it prepares the inputs again
+            clients = partition.hold_out(clients, **config["holdout"], seed=config["seed"])
         for corruption in config["corrupt"]:
             clients = call("corrupt", corruption, clients)
-        if config["holdout"]["validation"] or config["holdout"]["test"]:
-            clients = partition.hold_out(clients, **config["holdout"], seed=config["seed"])
         return clients
 
     def initial_weights(self, config: Config) -> InitialWeights:
         return initial_weights(config, self.dataset(config), self.clients(config))
 
-    def training(self, config: Config) -> "Training":
-        """The run, checked and ready to start."""
+    def training(self, config: Config, clients: partition.Clients | None = None) -> "Training":
+        """The run, checked and ready to start, on the config's own clients unless others are given."""
         from fedjax_sim.engine._compiling import unchanging_code
 
         if any(_plugins.is_live(name, self.folder(config)) for name in plugin_names(config)):
-            return self._training(config)
+            return self._training(config, clients)
         with unchanging_code():
-            return self._training(config)
+            return self._training(config, clients)
 
-    def _training(self, config: Config) -> "Training":
+    def _training(self, config: Config, clients: partition.Clients | None) -> "Training":
         from fedjax_sim.experiment import _parts
         from fedjax_sim.experiment._training import Training
 
@@ -94,7 +94,7 @@ class Builder:
             config["evaluation"],
         )
         algorithm = _parts.algorithm(config, folder)
-        clients = self.clients(config)
+        clients = clients or self.clients(config)
         return Training(
             clients,
             _parts.model(config, folder, clients.data.classes, clients.data.x_train.shape[1:]),
@@ -107,7 +107,7 @@ class Builder:
             **({} if evaluation["positive_class"] is None else {"positive_class": evaluation["positive_class"]}),
             callback=_parts.callback(config["callback"], folder),
             attack=_parts.attack(config["attack"], folder),
-            initial_variables=self.initial_weights(config).variables,
+            initial_variables=initial_weights(config, clients).variables,
             threads=self.threads if self.threads and engine["threads"] == "auto" else engine["threads"],
             **{key: engine[key] for key in ("width", "kernel", "debug")},
             **{key: value for key, value in client.items() if f"client.{key}" not in SECTIONS},

@@ -94,7 +94,7 @@ def _extended(raw: Config, folder: Path, children: tuple[Path, ...]) -> Config:
 
 
 def _layers(raw: Config, folder: Path, children: tuple[Path, ...]) -> Iterator[Config]:
-    for name in _listed(raw.pop("extends", None)):
+    for name in listed(raw.pop("extends", None)):
         path = folder / check_value(Path, name, "extends").expanduser()
         if path.resolve() in children:
             raise InputError(f"{path} extends itself")
@@ -165,7 +165,7 @@ class _Resolver:
         return {
             "data": data,
             "partition": partition,
-            "corrupt": [self._named("corrupt", item) for item in _listed(top["corrupt"])],
+            "corrupt": [self._named("corrupt", item) for item in listed(top["corrupt"])],
             "holdout": self._plain(hold_out, _mapping(top["holdout"], "holdout"), "holdout", ("clients", "seed")),
             "seed": top["seed"],
             "plugin_folder": top["plugin_folder"],
@@ -174,7 +174,7 @@ class _Resolver:
     def training(self) -> Config:
         top = self._top
         evaluation = self._plain(_Evaluation, _mapping(top["evaluation"], "evaluation"), "evaluation")
-        evaluation["metrics"] = [self._named("evaluation.metrics", item) for item in _listed(evaluation["metrics"])]
+        evaluation["metrics"] = [self._named("evaluation.metrics", item) for item in listed(evaluation["metrics"])]
         stopping = top["early_stopping"]
         if top["initial_client"] is not None and top["initial_weights"] is None:
             raise InputError("initial_client names a client of the run in initial_weights, which is not set")
@@ -266,7 +266,7 @@ def _mapping(value: Any, where: str) -> Config:
     return value or {}
 
 
-def _listed(value: Any) -> list[Any]:
+def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 

@@ -1,18 +1,20 @@
 """Runs on disk, from Python: `run` makes one and `load_run` opens one."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
-import pandas as pd
 
-from fedjax_sim._errors import InputError, unknown
+from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms._local_rule import Variables
 from fedjax_sim.data import Dataset
+from fedjax_sim.data._dataset import Scaling
 from fedjax_sim.engine._inference import infer
 from fedjax_sim.engine._objective import Objective
 from fedjax_sim.engine._threads import cores
@@ -22,10 +24,12 @@ from fedjax_sim.experiment._plugins import exit_is_failure
 from fedjax_sim.experiment._progress import display
 from fedjax_sim.experiment._run import execute
 from fedjax_sim.experiment._training import Progress, describe
+from fedjax_sim.models._eager import cached_eagerly
 from fedjax_sim.models._network import adapt
 from fedjax_sim.models._transfer import Transfer, frozen_features, trainable
+from fedjax_sim.partition._federation import client_number
 from fedjax_sim.runs import _checkpoints
-from fedjax_sim.runs._inputs import empty_dataset
+from fedjax_sim.runs._inputs import blank_clients, empty_dataset, labels_of, stored_rows
 from fedjax_sim.runs._moved import follow_move
 from fedjax_sim.runs._records import read_run, read_versioned
 
@@ -53,38 +57,39 @@ class Run:
         """The trained global model, without any layers that stay on the clients: see `client_variables`."""
         return self._checkpoint.variables
 
-    @functools.cached_property
+    @cached_eagerly
     def model(self) -> Any:
-        """The Flax module that `variables` belong to."""
+        """The Flax module that `variables` belong to. Its `apply` scales and normalises inputs as training did."""
         data = self._data
-        return _parts.model(self.config, Path(self.config["plugin_folder"]), data.classes, data.x_test.shape[1:])
+        model = _parts.model(self.config, Path(self.config["plugin_folder"]), data.classes, data.x_test.shape[1:])
+        if isinstance(model, nn.Module) and data.scaling != Scaling():
+            plain, model = model, model.clone()
+            object.__setattr__(model, "apply", functools.partial(_apply_scaled, plain, data.scaling))
+        return model
 
     def client_variables(self, client: int | str) -> Variables:
-        """A client's own model under a personalised method, by its number or its name."""
-        number = self._number_of(client)
+        """A client's own model under a personalised method, by its name or else its number from 0."""
+        number = client_number(client, self.clients["name"].tolist())
         if not _parts.algorithm(self._resolved_parts, Path(self.config["plugin_folder"])).local.personal:
             return self._checkpoint.with_private_layers_of(number)
         simulation, state = self._restored
         return simulation.client_variables(state, number)
 
-    def predict(self, inputs: Any, *, client: int | str | None = None) -> np.ndarray:
+    def predict(self, inputs: Any, *, client: int | str | None = None, prepared: bool = False) -> np.ndarray:
         """Labels as the source spelt them, or regression targets in their own units.
 
         Args:
             inputs: rows as the dataset stores them; for a run on a table, a file or a DataFrame with its columns.
             client: predict with this client's own model. A run that keeps layers on its clients has no other.
+            prepared: for a run on a table, `inputs` is an array that has been through its preprocessing already.
         """
-        outputs, data = self.outputs(inputs, client=client), self._data
-        return (
-            data.target_scaling.decode(outputs)
-            if data.task == "regression"
-            else np.array(data.class_names)[outputs.argmax(axis=1)]
-        )
+        outputs, data = self.outputs(inputs, client=client, prepared=prepared), self._data
+        return data.target_scaling.decode(outputs) if data.task == "regression" else labels_of(data)[outputs.argmax(1)]
 
-    def outputs(self, inputs: Any, *, client: int | str | None = None) -> np.ndarray:
+    def outputs(self, inputs: Any, *, client: int | str | None = None, prepared: bool = False) -> np.ndarray:
         """The model's own outputs for the arguments of `predict`: logits, for classification."""
         variables = whole_model(self, client, "client")
-        x, scaling = self._stored(inputs), self._data.scaling
+        x, scaling = stored_rows(self._data, inputs, prepared), self._data.scaling
         if isinstance(self.model, Transfer):
             x, scaling = frozen_features(self.model, x, scaling, cache=False), type(scaling)()
         network = adapt(
@@ -98,58 +103,29 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}, {self.summary['status']})"
 
-    @functools.cached_property
+    @cached_eagerly
     def _data(self) -> Dataset:
         return empty_dataset(read_versioned(self.path / "inputs.json"))
 
-    @functools.cached_property
+    @cached_eagerly
     def _checkpoint(self) -> _checkpoints.Checkpoint:
         if (checkpoint := _checkpoints.restore(self.path)) is None:
             raise InputError(f"{self.path} has no checkpoint, and so no model: it was dropped, or not yet written")
         return checkpoint.kept
 
-    @functools.cached_property
+    @cached_eagerly
     def _resolved_parts(self) -> _config.Config:
         """Only the algorithm's own section, so that a client's model needs no other plug-in."""
         return dict.fromkeys(self.config) | {"algorithm": self.config["algorithm"]}
 
-    def _number_of(self, client: int | str) -> int:
-        names = self.clients["name"].tolist()
-        if isinstance(client, str):
-            if client not in names:
-                raise unknown("client", client, names)
-            return names.index(client)
-        if not 0 <= client < len(names):
-            raise InputError(f"there is no client {client}: this run has clients 0 to {len(names) - 1}")
-        return client
-
-    @functools.cached_property
+    @cached_eagerly
     def _restored(self) -> tuple[Any, Any]:
-        """A rule's personal models come from its memories, whose form shows only once its data is loaded again."""
+        """A rule's personal models come from its memories, whose form depends on the data's shape and not its rows."""
         config = _config.resolve(self.config, self.path)
+        config |= dict.fromkeys(["initial_weights", "early_stopping", "callback"])
         config["evaluation"] |= {"finetune_epochs": 0}
-        simulation = Builder().training(config).simulation
+        simulation = Builder().training(config, blank_clients(self._data, self.clients["size"].to_numpy())).simulation
         return simulation, self._checkpoint.state(simulation.init(), simulation._fresh)
-
-    def _stored(self, inputs: Any) -> np.ndarray:
-        like, preprocessing = self._data.x_test, self._data.preprocessing
-        if preprocessing is not None and isinstance(inputs, str | os.PathLike | pd.DataFrame):
-            from fedjax_sim.data._preprocessing import apply_preprocessing
-
-            return apply_preprocessing(preprocessing, inputs if isinstance(inputs, pd.DataFrame) else Path(inputs))
-        if preprocessing is not None and isinstance(inputs, Mapping | pd.Series):
-            raise InputError(f"this run predicts on a table: pass a DataFrame or a file, not a {type(inputs).__name__}")
-        x = np.asarray(inputs)
-        x = x[..., None] if (*x.shape[1:], 1) == like.shape[1:] else x
-        if x.ndim == 0 or not len(x) or x.shape[1:] != like.shape[1:]:
-            raise InputError(
-                f"this run predicts on rows of shape {like.shape[1:]}, and got an array of shape {x.shape}"
-            )
-        if like.dtype.kind != "f" and x.dtype.kind == "f":
-            raise InputError(
-                f"this run's inputs are stored as {like.dtype}, such as pixels from 0 to 255, not {x.dtype}"
-            )
-        return x.astype(like.dtype)
 
 
 def whole_model(run: Run, client: int | str | None, option: str) -> Variables:
@@ -159,9 +135,15 @@ def whole_model(run: Run, client: int | str | None, option: str) -> Variables:
     if run._checkpoint.private:
         raise InputError(
             f"the run in {run.path} keeps layers on its clients, so only a client has a whole trained model: "
-            f"set {option} to one's number, from 0 to {len(run.clients) - 1}, or to its name"
+            f"set {option} to one's name, such as {run.clients['name'][0]}"
         )
     return run.variables
+
+
+def _apply_scaled(model: nn.Module, scaling: Scaling, variables: Variables, x: Any, *args: Any, **kwargs: Any) -> Any:
+    """Pixels that are floats are taken to lie between 0 and 1 already."""
+    scaling = scaling if x.dtype == np.uint8 else dataclasses.replace(scaling, divisor=1)
+    return model.apply(variables, scaling(x), *args, **kwargs)
 
 
 def _no_loss(outputs: jax.Array, y: jax.Array) -> jax.Array:

@@ -45,7 +45,8 @@ class LinenModel:
         module, flags = self._in_mode(train)
         state = [name for name in variables if name != "params"]
         with nn.intercept_methods(_interceptor(calls, train)):
-            outputs, changed = module.apply(variables, x, rngs=_streams(key), mutable=state, **flags)
+            # The class's own `apply`: that of a loaded run's model would scale the inputs a second time.
+            outputs, changed = type(module).apply(module, variables, x, rngs=_streams(key), mutable=state, **flags)
         return outputs, unfreeze(nn.meta.unbox(changed))
 
     def holding(self, variables: Variables) -> nn.Module:

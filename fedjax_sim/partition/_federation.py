@@ -30,11 +30,11 @@ def client_number(client: int | str, names: Sequence[str]) -> int:
     if str(client) in names:
         return names.index(str(client))
     positions = set(map(str, range(len(names))))
-    if not isinstance(client, int) or 0 < len(positions & set(names)) < len(names):
+    if not isinstance(client, int | np.integer) or 0 < len(positions & set(names)) < len(names):
         raise unknown("client", client, names)
     if str(client) not in positions:
         raise InputError(f"there is no client {client}: the {len(names)} clients are numbered 0 to {len(names) - 1}")
-    return client
+    return int(client)
 
 
 def federate(

@@ -1,7 +1,7 @@
 # Centralised training: a round is one epoch on the pooled rows.
 extends: _common.yaml
 partition.name: iid
-sweep.method: [{label: Centralised, algorithm: centralised}]
+sweep.method: [{label: Centralised, algorithm: centralised, client.epochs: 1}]
 sweep.dataset:
   - {label: fashion_mnist, data.name: fashion_mnist, model.name: cnn}
   - {label: cifar10, data.name: cifar10, model.name: cnn}

@@ -9,4 +9,4 @@ sweep.dataset: [{label: fashion_mnist, data.name: fashion_mnist}]
 sweep.method:
   - {label: FedAvg}
   - {label: FedProx, algorithm: {name: fedprox, mu: 0.01}}
-  - {label: Centralised, algorithm: centralised}
+  - {label: Centralised, algorithm: centralised, client.epochs: 1}

@@ -11,13 +11,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedjax_sim._errors import InputError, unknown
+from fedjax_sim._options import options_of
 from fedjax_sim.analysis._axes import label_text
+from fedjax_sim.data._catalogue import SOURCES
 from fedjax_sim.experiment import _overrides
-from fedjax_sim.experiment._config import Config, resolve
+from fedjax_sim.experiment._config import Config, listed, resolve
 from fedjax_sim.experiment._sections import SECTIONS
 
 MOST_CELLS = 100_000
 _LONGEST_NAME = 120
+_TAKE_SPLIT_BY = [name for name, source in SOURCES.items() if "split_by" in options_of(source)]
 
 Labels = dict[str, Any]
 
@@ -74,7 +77,8 @@ def outline(raw: Config) -> Grid:
         for labels, config, grid in swept
         for tuned, overrides in _combinations(grid)
     ]
-    return Grid(list(axes), list(dict.fromkeys(key for grid in grids.values() for key in grid)), cells)
+    tuned_keys = list(dict.fromkeys(key for grid in grids.values() for key in grid))
+    return Grid(list(axes), tuned_keys, list(_same_inputs(cells)))
 
 
 def selected(grid: Grid, only: Mapping[str, Any]) -> list[Cell]:
@@ -104,6 +108,30 @@ def resolved(grid: Grid, base: Path) -> Grid:
         return cell._replace(config=config)
 
     return grid._replace(cells=[check(cell) for cell in grid.cells])
+
+
+def _same_inputs(cells: list[Cell]) -> Iterator[Cell]:
+    """A column that any cell splits its clients by is an input in no cell that reads the same source."""
+
+    def section(cell: Cell, key: str) -> Config:
+        return given if isinstance(given := cell.config.get(key), dict) else {"name": given}
+
+    def source(cell: Cell) -> str:
+        return repr([section(cell, "data").get(key) for key in ("name", "path", "dataset")])
+
+    columns: dict[str, list[Any]] = collections.defaultdict(list)
+    for cell in cells:
+        column = section(cell, "partition").get("column")
+        if section(cell, "data").get("name") in _TAKE_SPLIT_BY and column not in (None, *columns[source(cell)]):
+            columns[source(cell)].append(column)
+    for cell in cells:
+        data, wanted = section(cell, "data"), columns[source(cell)]
+        if wanted in ([], [section(cell, "partition").get("column")]):
+            yield cell
+        else:
+            split_by = listed(data.get("split_by"))
+            split_by = split_by + [column for column in wanted if column not in split_by]
+            yield cell._replace(config=cell.config | {"data": data | {"split_by": split_by}})
 
 
 def _axes(section: Any, where: str) -> dict[str, list[_Point]]:
