@@ -58,6 +58,7 @@ nav:
   - Algorithms:
       - choosing-an-algorithm.md
       - algorithms.md
+      - devices.md
       - extending.md
   - Background:
       - studies.md
@@ -69,5 +70,6 @@ nav:
       - partition: reference/partition.md
       - models: reference/models.md
       - algorithms: reference/algorithms.md
+      - devices: reference/devices.md
       - analysis: reference/analysis.md
       - kernels: reference/kernels.md

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from fedjax_sim._errors import InputError
 
 if TYPE_CHECKING:
-    from fedjax_sim import algorithms, analysis, data, kernels, models, partition
+    from fedjax_sim import algorithms, analysis, data, devices, kernels, models, partition
     from fedjax_sim.algorithms import check_aggregator
     from fedjax_sim.engine import RoundInfo, Simulation, State
     from fedjax_sim.experiment._saved import Run, load_run, run
@@ -28,6 +28,7 @@ __all__ = [
     "analysis",
     "check_aggregator",
     "data",
+    "devices",
     "kernels",
     "load_run",
     "models",
