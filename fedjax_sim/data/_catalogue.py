@@ -7,6 +7,7 @@ from fedjax_sim.data._image_folder import image_folder
 from fedjax_sim.data._images import cifar10, cifar100, digits, emnist, fashion_mnist, mnist, pneumoniamnist
 from fedjax_sim.data._npz import npz
 from fedjax_sim.data._study_tables import cassandra, covtype, mhealth, physionet
+from fedjax_sim.data._synthetic import synthetic
 from fedjax_sim.data._table import table
 from fedjax_sim.data._tfds import tfds
 
@@ -22,6 +23,7 @@ SOURCES: dict[str, Callable[..., Dataset]] = {
     "mhealth": mhealth,
     "physionet": physionet,
     "cassandra": cassandra,
+    "synthetic": synthetic,
     "table": table,
     "npz": npz,
     "image_folder": image_folder,
