@@ -1,15 +1,17 @@
 """Writing files so that a crash leaves the old one whole, and users' text stays text."""
 
 import contextlib
+import csv
 import errno
 import hashlib
+import io
 import json
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -36,6 +38,21 @@ def replacing(path: Path) -> Iterator[Path]:
         raise WriteError(path, error) from error
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def appending(path: Path, length: int) -> Iterator[BinaryIO]:
+    """Yield a stream that writes after the first `length` bytes of `path`. If the block fails, only those stay."""
+    try:
+        path.touch()
+        os.truncate(path, length)
+        with path.open("ab") as stream:
+            yield stream
+        sync(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            os.truncate(path, length)
+        raise WriteError(path, error) from error
 
 
 def sync(path: Path) -> None:
@@ -91,7 +108,7 @@ def plain(value: Any) -> Any:
 
 def write_csv(path: Path, table: pd.DataFrame, digits: int | None = None) -> None:
     """Write `table` without its index, with no cell that a spreadsheet would run as a formula."""
-    table = _map_text(table, lambda text: f"'{text}" if _FORMULA.match(text) else text)
+    table = _map_text(table, _as_text)
     # A cell is quoted if it holds a character of the line ending, so a carriage return needs the long ending.
     texts = (*table.columns, *table.select_dtypes(exclude=["number", "bool"]).to_numpy().ravel())
     ending = "\r\n" if any(isinstance(text, str) and "\r" in text for text in texts) else "\n"
@@ -99,10 +116,28 @@ def write_csv(path: Path, table: pd.DataFrame, digits: int | None = None) -> Non
         table.to_csv(scratch, index=False, lineterminator=ending, float_format=f"%.{digits}g" if digits else None)
 
 
-def read_csv(path: Path, text: tuple[str, ...] = ()) -> pd.DataFrame:
+def csv_lines(rows: Iterable[Iterable[Any]]) -> bytes:
+    """Rows for a file that grows. Unlike in `write_csv`, how a cell is spelt depends on no other cell."""
+
+    def cell(value: Any) -> Any:
+        return _as_text(value) if isinstance(value, str) else None if value != value else value
+
+    def line(row: Iterable[Any]) -> str:
+        text = io.StringIO()
+        csv.writer(text).writerow(map(cell, row))  # its long ending makes it quote a carriage return
+        return text.getvalue().removesuffix("\r\n") + "\n"
+
+    return "".join(map(line, rows)).encode()
+
+
+def read_csv(path: Path | BinaryIO, text: tuple[str, ...] = ()) -> pd.DataFrame:
     """Read back what `write_csv` wrote. The columns in `text` are never taken for numbers."""
     table = pd.read_csv(path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=[""], **_EXACT)
     return _map_text(table, lambda cell: cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell)
+
+
+def _as_text(text: str) -> str:
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def _map_text(table: pd.DataFrame, change: Any) -> pd.DataFrame:

@@ -21,6 +21,7 @@ from fedjax_sim.algorithms._feddyn import feddyn
 from fedjax_sim.algorithms._fednova import fednova
 from fedjax_sim.algorithms._fedopt import fedadagrad, fedadam, fedavgm, fedyogi
 from fedjax_sim.algorithms._fedprox import fedprox
+from fedjax_sim.algorithms._jobs import Jobs as Jobs
 from fedjax_sim.algorithms._local_rule import Client, Fit, LocalRule
 from fedjax_sim.algorithms._moon import moon
 from fedjax_sim.algorithms._personalised import ditto, fedbn, fedper

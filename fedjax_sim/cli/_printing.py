@@ -27,11 +27,13 @@ def describe_run(run: "Run") -> str:
     ending = "stopped early after" if summary["stopped_early"] else "after"
     score = "undefined" if final[main] is None else f"{final[main]:.4f}"
     kept = f", from round {final['round']}, the best on the validation rows" if final["round"] < last["round"] else ""
+    simulated = f", {last['clock']:,.1f} s of simulated time" if "clock" in last and run.config.get("devices") else ""
     lines = [
         describe(summary["data"]),
         f"{len(run.clients)} clients" + (f": {skew}" if skew else ""),
         f"{main} {score} {ending} {last['round']:.0f} rounds{kept}",
-        f"{last['seconds']:.1f} s of training, {last['mb']:,.1f} MB sent",
+        summary.get("halted") and f"The run halted: {summary['halted']}",
+        f"{last['seconds']:.1f} s of training, {last['mb']:,.1f} MB sent{simulated}",
         f"Results: {run.path}",
     ]
     return "\n".join(filter(None, lines))

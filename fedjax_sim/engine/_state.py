@@ -31,6 +31,7 @@ class State(NamedTuple):
     memories: dict[int, Memory]
     last_loss: np.ndarray
     selected: np.ndarray
+    protocol: Any = None
 
 
 class RoundInfo(NamedTuple):
@@ -53,3 +54,8 @@ class RoundInfo(NamedTuple):
     logs: dict[str, Any]
     diverged: bool
     fault: str | None = None
+    mb_up: float = 0.0
+    mb_down: float = 0.0
+    clock: float | None = None
+    jobs: dict[str, np.ndarray] | None = None
+    halted: str | None = None

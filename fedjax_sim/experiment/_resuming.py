@@ -42,7 +42,7 @@ class Earlier:
             except InputError as error:
                 self._unknown = f"it was made by an earlier release, and cannot be told to be this run ({error})"
         elif "identity" in (notes := checkpoint_notes(out)):
-            self.identity, self.rounds_run = Identity(*notes["identity"]), len(notes["rows"]) - 1
+            self.identity, self.rounds_run = Identity(*notes["identity"]), notes["round"]
         else:
             self.rounds_run = 0
 

@@ -20,13 +20,15 @@ from fedjax_sim.experiment._identity import Checksums, Identity, changed_input, 
 from fedjax_sim.experiment._initial_weights import TrainedRows, save_trained_rows
 from fedjax_sim.experiment._interrupts import interruptible
 from fedjax_sim.experiment._resuming import Earlier, Findings
-from fedjax_sim.experiment._training import Progress, Training, fairness_of
+from fedjax_sim.experiment._standing import Progress
+from fedjax_sim.experiment._training import Training, fairness_of
 from fedjax_sim.kernels._backend import name_of
 from fedjax_sim.partition._file import save_partition
 from fedjax_sim.partition._table import client_table
 from fedjax_sim.runs import _checkpoints
 from fedjax_sim.runs._folder import RUN_FILES, locked, require_ours, saved_summary, write_config, write_summary
 from fedjax_sim.runs._inputs import describe_inputs
+from fedjax_sim.runs._logs import LogFiles
 from fedjax_sim.runs._records import ENDED, config_checksum
 
 Summary = dict[str, Any]
@@ -38,6 +40,7 @@ _CHECKED_FILES = (
     "trained_rows.npz",
     "inputs.json",
     "aggregator_log.csv",
+    "jobs.csv",
 )
 
 
@@ -96,7 +99,7 @@ def _train(training: Training, writer: "_Writer", on_round: Callable[[Progress],
             for progress in training.run(progress):  # noqa: B020 (the last one is saved if anything goes wrong)
                 interrupts.check()
                 on_round(progress)
-                if progress.diverged_round or progress.state.round in (first, training.rounds):
+                if progress.diverged_round or progress.halted or progress.state.round in (first, training.rounds):
                     continue
                 with interrupts.held():
                     if writer.save_if_due(progress) and pause:
@@ -124,6 +127,7 @@ class _Writer:
     def __post_init__(self) -> None:
         self._every = self.config["engine"]["checkpoint_seconds"]
         self._next_save = self._next_history = math.inf
+        self._saver, self._logs = _checkpoints.Saver(self.out), LogFiles(self.out)
 
     def restore(self) -> Progress | None:
         if (checkpoint := _checkpoints.restore(self.out)) is None:
@@ -132,9 +136,10 @@ class _Writer:
         saved = Identity(*notes.get("identity", self.identity))
         if saved.settings != self.identity.settings or changed_input(saved.checksums, self.identity.checksums):
             raise InputError(f"{self.out / 'checkpoints'} is from another run; delete it to train this one again")
-        state, best = (one and one.state(simulation.init(), simulation._fresh) for one in (checkpoint, checkpoint.best))
-        assert state
-        return Progress(state, tuple(notes["rows"]), tuple(notes["client_logs"]), best)
+        state, best = checkpoint.latest_and_best(simulation.init(), simulation._fresh)
+        log = checkpoint.log()
+        self._saver = _checkpoints.Saver(self.out, checkpoint)
+        return self.training.resumed(state, best, log, notes.get("halted"))
 
     def start(self, progress: Progress | None) -> None:
         for leftover in self.out.glob(".[0-9]*.*"):  # of a process that was killed in mid-write
@@ -178,42 +183,40 @@ class _Writer:
             cause = f"diverged in round {diverged}: {progress.fault}"
             self._summarise(progress, "diverged", error=cause, diverged_round=diverged)
         else:
-            stopped_early = progress.state.round < self.training.rounds
-            self._summarise(progress, "done", stopped_early=stopped_early, fairness=fairness_of(clients))
+            early = progress.state.round < self.training.rounds or progress.halted is not None
+            self._summarise(
+                progress, "done", stopped_early=early, halted=progress.halted, fairness=fairness_of(clients)
+            )
         if not self.keep_checkpoints:
             shutil.rmtree(self.out / "checkpoints", ignore_errors=True)
 
     def abandon(self, progress: Progress | None, status: str, error: str | None) -> None:
         """Keep what can be kept. The disk may be the very cause."""
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, InputError):
             if progress and progress.state.round:
                 self._checkpoint(progress)
         with contextlib.suppress(OSError):
             self._summarise(progress, status, error=error)
 
     def _checkpoint(self, progress: Progress) -> None:
-        notes: dict[str, Any] = {"rows": progress.rows, "client_logs": progress.client_logs, "identity": self.identity}
-        notes["kept_round"] = self.training.kept(progress).round
-        _checkpoints.save(self.out, progress.state, progress.best, notes)
+        notes = {"identity": self.identity, "kept_round": self.training.kept(progress).round, "halted": progress.halted}
+        self._saver.save(progress.state, progress.best, progress.log, notes)
 
     def _summarise(self, progress: Progress | None, status: str, **outcome: Any) -> None:
         training, simulation, data = self.training, self.training.simulation, self.training.clients.data
         final = best = None
         if progress:
-            history = progress.history()
-            _files.write_csv(self.out / "history.csv", history)
-            if progress.client_logs:
-                _files.write_csv(self.out / "aggregator_log.csv", progress.aggregator_log())
-            scores = history[training.main][1:].dropna() * (1 if training.main == "accuracy" else -1)
-            columns = dict.fromkeys(history)
-            final = columns | progress.rows[training.kept(progress).round]
-            best = columns | progress.rows[scores.idxmax()] if len(scores) else None
+            self._logs.write(progress.log, progress.length)
+            columns, top = dict.fromkeys(self._logs.history_columns), progress.standing.top
+            final = columns | progress.row(training.kept(progress).round)
+            best = None if top is None else columns | progress.row(top)
         written = (name for name in _CHECKED_FILES if status in ENDED and (self.out / name).is_file())
         summary = {
             "status": status,
             "error": None,
             "diverged_round": None,
             "stopped_early": False,
+            "halted": None,
             "rounds": training.rounds,
             "rounds_run": progress.state.round if progress else 0,
             "final": final,

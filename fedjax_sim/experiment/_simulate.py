@@ -11,7 +11,8 @@ from fedjax_sim.algorithms import Algorithm
 from fedjax_sim.algorithms._local_rule import Variables
 from fedjax_sim.engine import State
 from fedjax_sim.experiment._progress import display
-from fedjax_sim.experiment._training import Monitor, Progress, Training, describe, fairness_of
+from fedjax_sim.experiment._standing import Progress
+from fedjax_sim.experiment._training import Monitor, Training, describe, fairness_of
 from fedjax_sim.partition import Clients
 
 
@@ -24,6 +25,7 @@ class Result:
             `simulation.client_variables(state, client)` has them.
         status: "done", or "diverged", in which case the rest describes the last finite round.
         diverged_round: the round in which it diverged, or None.
+        halted: why it could not go on to its last round, such as that no device will ever be on again, or None.
         state: the last state or, under early stopping, the best. `simulation.round` can go on from it.
         simulation: the stepping API of this run.
         aggregator_log: what the aggregator logged per client, by round and client.
@@ -35,6 +37,7 @@ class Result:
         self.state, self.simulation = training.kept(progress), training.simulation
         self.variables: Variables = self.simulation._server.shared(self.state.variables)
         self.diverged_round = progress.diverged_round
+        self.halted = progress.halted
         self.status: Literal["done", "diverged"] = "diverged" if self.diverged_round else "done"
         self.aggregator_log = progress.aggregator_log()
 
@@ -42,6 +45,11 @@ class Result:
     def clients(self) -> pd.DataFrame:
         """A row per client, with the columns of clients.csv."""
         return self._training.client_table(self._progress, scored=True)
+
+    @functools.cached_property
+    def jobs(self) -> pd.DataFrame:
+        """A row per job, with the columns of jobs.csv. Empty for a plain run, which logs none."""
+        return self._progress.jobs()
 
     @property
     def fairness(self) -> dict[str, Any]:
@@ -103,4 +111,6 @@ def simulate(
         logging.getLogger("fedjax_sim").warning(
             "the run diverged in round %d: %s", reached.diverged_round, reached.fault
         )
+    elif reached.halted:
+        logging.getLogger("fedjax_sim").warning("the run halted in round %d: %s", reached.state.round, reached.halted)
     return Result(training, reached)

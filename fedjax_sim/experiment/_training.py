@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -15,30 +15,14 @@ from fedjax_sim.analysis._metrics import exploded_since
 from fedjax_sim.analysis._scores import main_score
 from fedjax_sim.engine import RoundInfo, Simulation, State
 from fedjax_sim.engine._finetuning import FineTuning
+from fedjax_sim.experiment._standing import Progress, Standing, are_used
 from fedjax_sim.partition import Clients
 from fedjax_sim.partition._table import client_table
+from fedjax_sim.runs._logs import Columns, Entry, Row
 
-Row = dict[str, Any]
 Monitor = Literal["score", "loss"]
 
-_ALWAYS = ("round", "train_loss", "seconds", "mb")
-
-
-class Progress(NamedTuple):
-    """A run up to some round. Each is a new value, so the last one is whole whenever the run is stopped."""
-
-    state: State
-    rows: tuple[Row, ...]
-    client_logs: tuple[Row, ...] = ()  # per round: a list of values for each column
-    best: State | None = None  # under early stopping, by the regular evaluations so far
-    diverged_round: int | None = None
-    fault: str | None = None  # what diverged
-
-    def history(self) -> pd.DataFrame:
-        return pd.DataFrame(list(self.rows))
-
-    def aggregator_log(self) -> pd.DataFrame:
-        return pd.concat(map(pd.DataFrame, self.client_logs), ignore_index=True) if self.client_logs else pd.DataFrame()
+_OF_JOBS = ("updates", "discarded")
 
 
 class Training:
@@ -64,6 +48,7 @@ class Training:
         if patience and (clients.validation is None or not clients.validation.any()):
             raise InputError("early stopping needs validation rows: set holdout.validation, or use partition.hold_out")
         self.clients, self.model, self.rounds = clients, model, rounds
+        self._attackers = self.simulation.attackers
         self.main = self.simulation._evaluator.main
         if finetune_epochs and not self.simulation._personalised and not self.simulation._evaluator.rows.for_clients:
             raise InputError(
@@ -74,6 +59,9 @@ class Training:
             name: _direction(name, metric) for name, metric in (settings.get("metrics") or {}).items()
         }
         self._every, self._patience, self._min_delta = evaluate_every, patience, min_delta
+        self._no_costs = {"train_loss": math.nan, "seconds": 0.0, "mb": 0.0, "mb_up": 0.0, "mb_down": 0.0}
+        if settings.get("devices") is not None:
+            self._no_costs["clock"] = 0.0
         self._monitored = f"val_{self.main if monitor == 'score' else 'loss'}"
         self._callback = callback
         tunes = finetune_epochs and not self.simulation._personalised
@@ -81,35 +69,39 @@ class Training:
 
     def run(self, progress: Progress | None = None) -> Iterator[Progress]:
         """Yield the run at its start and after each round. A diverged one keeps its last finite state."""
-        progress = self._start() if progress is None else self._resume(progress)
+        progress = progress or self._start()
         yield progress
-        while progress.state.round < self.rounds and not self.stops_early(progress):
+        while progress.state.round < self.rounds and not self._has_stopped(progress):
             state, info = self.simulation.round(progress.state)
-            due = state.round % self._every == 0 or state.round == self.rounds
+            due = state.round % self._every == 0 or state.round == self.rounds or info.halted
             scores = self.simulation.evaluate(state) if due and not info.diverged else {}
             if info.diverged or math.isinf(scores.get("loss", 0)):
-                fault = getattr(info, "fault", None) or "the model or its loss is no longer finite"
+                fault = info.fault or "the model or its loss is no longer finite"
                 yield progress._replace(diverged_round=state.round, fault=fault)
                 return
             progress = self._record(progress, state, info, scores)
             self._call_back(progress)
             yield progress
         # Judged at the end, since a run may recover from a spike.
-        if since := exploded_since(progress.history()[: self.kept(progress).round + 1]):
-            first, last = progress.rows[0]["loss"], progress.rows[self.kept(progress).round]["loss"]
+        kept = self.kept(progress).round
+        if since := exploded_since(progress.history()[: kept + 1]):
+            first, last = progress.row(0)["loss"], progress.row(kept)["loss"]
             yield progress._replace(diverged_round=since, fault=f"the loss went from {first:.3g} to {last:.3g}")
 
-    def stops_early(self, progress: Progress) -> bool:
-        if not self._patience:
-            return False
-        best, waited = -math.inf, 0
-        for row in progress.rows[self._every :: self._every]:
-            best, waited = (self._merit(row), 0) if self._merit(row) > best + self._min_delta else (best, waited + 1)
-        return waited >= self._patience
+    def resumed(self, state: State, best: State | None, log: list[Entry], halted: str | None) -> Progress:
+        """The run as a checkpoint left it."""
+        if state.round % self._every and state.round != self.rounds and not halted:
+            # It was scored only for being the last round, which it no longer is.
+            scores = log[0].row.keys() - {"round", *self._no_costs}
+            log[-1] = log[-1]._replace(row={key: value for key, value in log[-1].row.items() if key not in scores})
+        standing = Standing()
+        for entry in log[1:]:
+            standing = self._after(standing.with_jobs(entry.jobs) if entry.jobs else standing, entry.row, log)
+        return Progress(state, log, standing, best, halted=halted)
 
     def kept(self, progress: Progress) -> State:
         """The state that is the run's result: the last or, under early stopping, the best on the validation rows."""
-        if progress.best is None or self._is_best(progress.rows[-1], progress):
+        if progress.best is None or self._is_best(progress.last_row, progress):
             return progress.state
         return progress.best
 
@@ -121,7 +113,8 @@ class Training:
 
     def directions(self, progress: Progress) -> dict[str, bool | None]:
         """Which way is better for each of the user's own columns. An aggregator's logs state none."""
-        return dict.fromkeys(name for name in progress.rows[-1] if name not in progress.rows[0]) | self.higher_is_better
+        ours = {*progress.row(0), *self._no_costs, *(_OF_JOBS if progress.log[progress.state.round].jobs else ())}
+        return dict.fromkeys(name for name in progress.last_row if name not in ours) | self.higher_is_better
 
     def client_table(self, progress: Progress, scored: bool) -> pd.DataFrame:
         """The rows of clients.csv."""
@@ -138,57 +131,79 @@ class Training:
     def _start(self) -> Progress:
         state = self.simulation.init()
         scores = self.simulation.evaluate(state)
-        row = {"round": 0, self.main: math.nan, "loss": math.nan, "train_loss": math.nan, "seconds": 0.0, "mb": 0.0}
-        progress = Progress(state, (row | scores,))
+        row = {"round": 0, self.main: math.nan, "loss": math.nan} | self._no_costs | scores
+        progress = Progress(state, [Entry(row)])
         self._call_back(progress)
         return progress
 
-    def _resume(self, progress: Progress) -> Progress:
-        *earlier, last = progress.rows
-        if last["round"] % self._every == 0 or last["round"] == self.rounds:
-            return progress
-        # It was scored only for being the last round, which it no longer is.
-        scores = progress.rows[0].keys() - set(_ALWAYS)
-        return progress._replace(rows=(*earlier, {key: value for key, value in last.items() if key not in scores}))
-
     def _record(self, progress: Progress, state: State, info: RoundInfo, scores: dict[str, float]) -> Progress:
-        last, taken = progress.rows[-1], {*progress.rows[0], "client", "attacker"}
-        logs = {f"aggregator_{name}" if name in taken else name: value for name, value in info.logs.items()}
-        costs = {
-            "train_loss": info.train_loss,
-            "seconds": last["seconds"] + info.seconds,
-            "mb": round(last["mb"] + info.mb, 6),
-        }
-        row = {"round": state.round} | scores | costs | {name: v.item() for name, v in logs.items() if not v.ndim}
-        client_logs = progress.client_logs
-        if by_client := {name: value.tolist() for name, value in logs.items() if value.ndim}:
-            who = {"client": info.cohort.tolist(), "attacker": self.simulation.attackers[info.cohort].tolist()}
-            client_logs += ({"round": state.round} | who | by_client,)
+        row, standing = {"round": state.round} | scores | _costs(progress.last_row, info), progress.standing
+        if jobs := info.jobs and _widened(info.jobs):
+            standing = standing.with_jobs(jobs)
+            row["updates"] = int(are_used(jobs).sum())
+            row["discarded"] = standing.discarded / standing.compute if standing.compute else 0.0
+        taken = {*progress.row(0), *row, "client", "attacker"}
+        logs = {f"aggregator_{name}" if name in taken else name: np.asarray(log) for name, log in info.logs.items()}
+        row |= {name: value.item() for name, value in logs.items() if not value.ndim}
+        if by_client := {name: value for name, value in logs.items() if value.ndim and len(value)}:
+            by_client = _widened({"client": info.cohort, "attacker": self._attackers[info.cohort]} | by_client)
         improved = self._patience and state.round % self._every == 0 and self._is_best(row, progress)
-        return Progress(state, (*progress.rows, row), client_logs, state if improved else progress.best)
+        log = progress.log
+        log[state.round :] = [Entry(row, by_client or None, jobs)]
+        best = state if improved else progress.best
+        return Progress(state, log, self._after(standing, row, log), best, halted=info.halted)
+
+    def _after(self, standing: Standing, row: Row, log: list[Entry]) -> Standing:
+        """The standing once a row's scores, if it has any, are taken into account."""
+        if self.main not in row:
+            return standing
+        round, sign = row["round"], 1 if self.main == "accuracy" else -1
+        to_beat = -math.inf if standing.top is None else sign * log[standing.top].row[self.main]
+        standing = standing._replace(last_scored=round, top=round if sign * row[self.main] > to_beat else standing.top)
+        if round % self._every:
+            return standing
+        if self._merit(row) > standing.merit + self._min_delta:
+            return standing._replace(merit=self._merit(row), waited=0)
+        return standing._replace(waited=standing.waited + 1)
+
+    def _has_stopped(self, progress: Progress) -> bool:
+        return bool(progress.halted or (self._patience and progress.standing.waited >= self._patience))
 
     def _merit(self, row: Row) -> float:
         """The monitored score, such that higher is better. NaN in a round that was not scored."""
         return row.get(self._monitored, math.nan) * (1 if self._monitored == "val_accuracy" else -1)
 
     def _is_best(self, row: Row, progress: Progress) -> bool:
-        return progress.best is None or self._merit(row) > self._merit(progress.rows[progress.best.round])
+        return progress.best is None or self._merit(row) > self._merit(progress.row(progress.best.round))
 
     def _call_back(self, progress: Progress) -> None:
         if self._callback:
-            self._callback(dict(progress.rows[-1]), progress.state)
+            self._callback(dict(progress.last_row), progress.state)
 
 
 def describe(progress: Progress, rounds: int) -> str:
     """One line for a progress display."""
-    main = main_score(progress.rows[0])
-    score = next(row[main] for row in reversed(progress.rows) if main in row)
-    return f"round {progress.state.round}/{rounds}, {main} {score:.4f}"
+    main = main_score(progress.row(0))
+    return f"round {progress.state.round}/{rounds}, {main} {progress.row(progress.standing.last_scored)[main]:.4f}"
 
 
 def fairness_of(clients: pd.DataFrame) -> dict[str, Any]:
     main = main_score(clients)
     return fairness(clients[main], clients["size"], higher_is_better=main == "accuracy")
+
+
+def _costs(last: Row, info: RoundInfo) -> Row:
+    """A run that began in format 1 has no count of each direction to add to."""
+    sent = {"mb": info.mb, "mb_up": info.mb_up, "mb_down": info.mb_down}
+    costs = {"train_loss": info.train_loss, "seconds": last["seconds"] + info.seconds}
+    costs |= {name: round(last.get(name, math.nan) + float(mb), 6) for name, mb in sent.items()}
+    return costs if info.clock is None else costs | {"clock": float(info.clock)}
+
+
+def _widened(columns: Columns) -> Columns:
+    """Copies in the types that they have when read back, so that a resumed run logs what an unbroken one does."""
+    widest = {"f": np.float64, "i": np.int64, "u": np.int64, "O": str}
+    return {name: np.array(values, widest.get(values.dtype.kind)) for name, values in columns.items()}
 
 
 def _direction(name: str, metric: Any) -> bool | None:

@@ -21,6 +21,7 @@ RUN_FILES = (
     "trained_rows.npz",
     "inputs.json",
     "aggregator_log.csv",
+    "jobs.csv",
     "learning_curve.png",
     "checkpoints",
 )

@@ -1,6 +1,7 @@
 """Reading a run folder, finished or not, without JAX."""
 
 import functools
+import io
 import json
 import zipfile
 from collections.abc import Iterable
@@ -15,6 +16,7 @@ from fedjax_sim import _files, _yaml
 from fedjax_sim._errors import InputError
 
 FORMAT = 2
+CHECKPOINT_INDEX = "index.json"
 ENDED = ("done", "diverged")
 
 _MAY_BE_EDITED = ("rounds", "engine", "plugin_folder", "written_in")
@@ -40,6 +42,12 @@ class RunRecord:
     def clients(self) -> pd.DataFrame:
         return _table(self.path / "clients.csv", text=("name",))
 
+    @functools.cached_property
+    def jobs(self) -> pd.DataFrame:
+        """Empty for a plain run, which logs none."""
+        require_whole(self.path, self.summary, ("jobs.csv",))
+        return _log(self.path / "jobs.csv")
+
 
 def has_started(path: Path) -> bool:
     return any(Path(path, name).exists() for name in ("summary.json", "history.csv", "checkpoints"))
@@ -54,7 +62,7 @@ def checkpoint_folders(path: Path) -> list[Path]:
 def checkpoint_notes(path: Path) -> dict[str, Any]:
     """What the latest checkpoint says of its run, read without its arrays. Empty if there is none to read."""
     try:
-        return read_versioned(checkpoint_folders(path)[-1] / "index" / "metadata").get("notes", {})
+        return read_versioned(checkpoint_folders(path)[-1] / CHECKPOINT_INDEX).get("notes", {})
     except (IndexError, InputError):
         return {}
 
@@ -65,7 +73,7 @@ def read_run(path: Path) -> RunRecord:
         raise InputError(f"{path} is not a run folder: it has no summary.json")
     summary = read_versioned(path / "summary.json")
     require_whole(path, summary, ("history.csv", "clients.csv"))
-    history = _table(path / "history.csv")
+    history = _log(path / "history.csv")
     if stated := summary.get("higher_is_better"):
         history.attrs["higher_is_better"] = stated
     return RunRecord(path, read_config(path, summary), summary, history)
@@ -130,6 +138,15 @@ def _require_whole_in_format_1(path: Path, summary: dict[str, Any]) -> None:
     for name, rows in lengths.items():
         if len(_table(path / name)) != rows or not (path / name).read_bytes().endswith(b"\n"):
             raise DamageError(path / name, f"it should have {rows} whole rows")
+
+
+def _log(path: Path) -> pd.DataFrame:
+    """The whole rows of a table that its run may be adding to, or may have been when it was killed."""
+    content = path.read_bytes() if path.is_file() else b""
+    try:
+        return _files.read_csv(io.BytesIO(content[: content.rfind(b"\n") + 1])) if content else pd.DataFrame()
+    except ValueError as error:
+        raise DamageError(path, error) from None
 
 
 def _table(path: Path, text: tuple[str, ...] = ()) -> pd.DataFrame:

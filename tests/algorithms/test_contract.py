@@ -48,7 +48,7 @@ def test_it_learns(make, reached):
 
 
 def test_it_resumes_from_a_checkpoint_to_the_same_bits(make, reached, flat, tmp_path):
-    _checkpoints.save(tmp_path, reached[4], {})
+    _checkpoints.Saver(tmp_path).save(reached[4], None, [], {})
     simulation = make(threads=1)
     state = _checkpoints.restore(tmp_path).state(simulation.init(), simulation._fresh)
     for _ in range(8):

@@ -177,7 +177,9 @@ def test_a_run_survives_every_way_of_being_stopped(config, write_config, tmp_pat
         target = saved() + 2
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
             wait_for(lambda target=target: saved() >= target)
-            wait_for(lambda: list(out.glob("checkpoints/*tmp*")))  # in the middle of a save
+            wait_for(
+                lambda: list(out.glob("checkpoints/arrays/.*")) or list(out.glob("checkpoints/*.tmp"))
+            )  # in the middle of a save
             process.send_signal(signal.SIGSTOP)
             with pytest.raises(fs.InputError, match="another process"):
                 fs.run(path, out)
@@ -189,9 +191,9 @@ def test_a_run_survives_every_way_of_being_stopped(config, write_config, tmp_pat
             assert "Repeat the command" in errors
             assert "Traceback" not in errors
 
-    # A limit on the size of files fails a write as a full disk does. The index of a checkpoint is the largest.
+    # A limit on the size of files fails a write as a full disk does. Arrays of a checkpoint are the largest.
     before = saved()
-    limit = (checkpoint_folders(out)[-1] / "arrays/_METADATA").stat().st_size - 1
+    limit = max(path.stat().st_size for path in out.glob("checkpoints/arrays/*")) // 2
     limited = f"from resource import *; setrlimit(RLIMIT_FSIZE, ({limit}, {limit})); import fedjax_sim.__main__"
     full = subprocess.run([sys.executable, "-c", limited, *command[3:]], capture_output=True, text=True)
     assert (full.returncode, saved()) == (1, before)
@@ -201,4 +203,4 @@ def test_a_run_survives_every_way_of_being_stopped(config, write_config, tmp_pat
     resumed, whole = fs.run(path, out), fs.run(path, tmp_path / "whole")
     np.testing.assert_array_equal(flat(resumed.variables), flat(whole.variables))
     pd.testing.assert_frame_equal(*(run.history.drop(columns="seconds") for run in (resumed, whole)), check_exact=True)
-    assert [path.name for path in (out / "checkpoints").iterdir()] == ["60"]
+    assert {path.name for path in (out / "checkpoints").iterdir()} == {"60", "arrays", "journal.jsonl"}

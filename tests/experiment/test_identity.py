@@ -128,22 +128,24 @@ def test_no_lost_or_shortened_file_changes_a_result(config, tmp_path):
             assert (out / name).stat().st_size > len(left or b"")
 
 
-def test_a_checkpoint_with_a_flipped_bit_or_a_lost_array_is_refused(config, tmp_path):
+def test_a_checkpoint_with_a_flipped_bit_or_a_lost_file_is_refused(config, tmp_path):
+    config["algorithm"] = "scaffold"
     run = fs.run(config, tmp_path / "out")
-    index = run.path / "checkpoints/4/index/metadata"
-    chunk = max(run.path.glob("checkpoints/4/arrays/*/**/[0-9]*"), key=lambda path: path.stat().st_size)
-    flipped = bytearray(chunk.read_bytes())
-    flipped[len(flipped) // 2] ^= 1
-    for path, damaged in (
-        (chunk, flipped),
-        (chunk, None),
-        (index, index.read_bytes().replace(b'"round": 2', b'"round": 3')),
-    ):
+    refusals = []
+    for path in [path for path in run.path.glob("checkpoints/**/*") if path.is_file() and path.stat().st_size]:
         original = path.read_bytes()
-        path.unlink() if damaged is None else path.write_bytes(damaged)
-        with pytest.raises(fs.InputError, match="is damaged"):
+        flipped = bytearray(original)
+        flipped[len(flipped) // 2] ^= 1
+        for damaged in (flipped, original[:-1], None):
+            path.unlink() if damaged is None else path.write_bytes(damaged)
+            with pytest.raises(fs.InputError, match="is damaged"):
+                fs.run(config, run.path, {"rounds": 5})
+        try:
             _ = fs.load_run(run.path).variables
+        except fs.InputError:
+            refusals.append(path.parent.name)
         path.write_bytes(original)
+    assert sorted(refusals) == ["4", "arrays"]  # the global model needs the index and its own file, and reads no other
 
 
 def test_every_file_is_on_the_disk_before_it_replaces_the_old_one(config, tmp_path, monkeypatch):

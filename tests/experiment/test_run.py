@@ -276,7 +276,7 @@ def test_a_failure_is_recorded_with_the_rounds_before_it(config, write_config, t
 
 def test_a_damaged_or_missing_checkpoint_is_named(config, tmp_path):
     run = fs.run(config, tmp_path / "out")
-    shutil.rmtree(run.path / "checkpoints/4/index")
+    (run.path / "checkpoints/4/index.json").unlink()
     with pytest.raises(fs.InputError, match="is damaged"):
         fs.run(config, run.path, {"rounds": 5})
     shutil.rmtree(run.path / "checkpoints")

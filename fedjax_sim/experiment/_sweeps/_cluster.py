@@ -13,7 +13,7 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,9 +24,11 @@ from fedjax_sim.experiment._build import Builder
 from fedjax_sim.experiment._config import plugin_names
 from fedjax_sim.experiment._sweeps._jobs import Job, OnRound, Reply, perform
 from fedjax_sim.runs._folder import RUN_FILES, locked, write_config
-from fedjax_sim.runs._records import has_started
+from fedjax_sim.runs._records import checkpoint_folders, has_started
 
 Files = dict[str, bytes]
+Changes = Mapping[str, bytes | None]
+"""All the files of a run's folder, with None for each one that the receiver already has."""
 
 _LOCK = threading.Lock()
 _QUEUED = 200
@@ -103,7 +105,7 @@ class Cluster:
         folder = Path(job.config["plugin_folder"])
         modules = (name.partition(":")[0] for name in plugin_names(job.config))
         plugins = {name: source for module in modules for name, source in _plugins.sources(module, folder).items()}
-        files = _pack(Path(job.out)) if job.kind == "run" else {}
+        files = dict(_contents(Path(job.out))) if job.kind == "run" else {}
         # As one opaque call, since Dask would look for tasks and keys inside the arguments.
         task = functools.partial(_on_worker, self._token, job, plugins, files)
         return self._client.submit(task, key=f"fedjax-sim-{job.kind}-{uuid.uuid4().hex}", priority=int(bool(files)))
@@ -113,17 +115,15 @@ def _has_files(job: Job) -> bool:
     return job.kind == "run" and has_started(Path(job.out))
 
 
-def _receive(files: Files, job: Job) -> None:
+def _receive(files: Changes, job: Job) -> None:
     folder = Path(job.out)
     with locked(folder):
-        config = folder / "config.yaml"
-        rewritten = not config.is_file() or config.read_bytes() != files.get("config.yaml")
         _unpack(files, folder)
-        if rewritten:  # so it names the worker's scratch folder as its place
+        if files.get("config.yaml"):  # it has been written again, so it names the worker's scratch folder as its place
             write_config(folder, "run", job.config)
 
 
-def _on_worker(token: str, job: Job, plugins: Files, files: Files) -> tuple[Reply, Files]:
+def _on_worker(token: str, job: Job, plugins: Files, files: Files) -> tuple[Reply, Changes]:
     with _LOCK:
         builder = _builder(token)
         assert builder.plugin_folder
@@ -135,7 +135,7 @@ def _on_worker(token: str, job: Job, plugins: Files, files: Files) -> tuple[Repl
     with tempfile.TemporaryDirectory() as scratch_folder:
         _unpack(files, Path(scratch_folder))
         reply = perform(job._replace(out=scratch_folder), builder, lambda round: None, pause=True)
-        return reply, _pack(Path(scratch_folder))
+        return reply, {name: None if now == files.get(name) else now for name, now in _contents(Path(scratch_folder))}
 
 
 @functools.lru_cache(maxsize=2)
@@ -146,38 +146,43 @@ def _builder(token: str) -> Builder:
     return Builder(Path(folder), threads=1)
 
 
-def _pack(folder: Path) -> Files:
+def _contents(folder: Path) -> Iterator[tuple[str, bytes]]:
     paths = (path for name in RUN_FILES for path in (folder / name, *(folder / name).rglob("*")))
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths if path.is_file()}
+    return ((path.relative_to(folder).as_posix(), path.read_bytes()) for path in paths if path.is_file())
 
 
-def _unpack(files: Files, folder: Path) -> None:
+def _unpack(files: Changes, folder: Path) -> None:
     """Make `folder` hold `files`, in an order that leaves it resumable at every moment."""
     if not files:
         return
+    if foreign := [name for name in files if Path(name).parts[0] not in RUN_FILES or ".." in Path(name).parts]:
+        raise InputError(f"a worker sent the file {foreign[0]!r}, which is no part of a run")
+    sent = {name: content for name, content in files.items() if content is not None}
     try:
         with tempfile.TemporaryDirectory(dir=folder, prefix=".incoming") as scratch:
-            for name, content in files.items():
-                path = Path(scratch, name)
-                if Path(name).parts[0] not in RUN_FILES or ".." in path.parts:
-                    raise InputError(f"a worker sent the file {name!r}, which is no part of a run")
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(content)
+            for name, content in sent.items():
+                Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(scratch, name).write_bytes(content)
             _files.sync_tree(Path(scratch))
-            arrived = {path.name for path in Path(scratch, "checkpoints").glob("*")}
-            order = [
-                "config.yaml",
-                *(f"checkpoints/{name}" for name in arrived),
-                *sorted(set(RUN_FILES) - {"config.yaml", "checkpoints", "summary.json"}),
-                "summary.json",
-            ]
-            for name in order:
-                if Path(scratch, name).exists() and not (folder / name).is_dir():
-                    (folder / name).parent.mkdir(exist_ok=True)
+            new = [one for one in checkpoint_folders(Path(scratch)) if not (folder / "checkpoints" / one.name).exists()]
+            whole = [f"checkpoints/{one.name}" for one in new]  # each appears at once, after all that it refers to
+            singly = [name for name in sent if "/".join(name.split("/")[:2]) not in whole]
+            shared = [name for name in singly if name.startswith("checkpoints/")]
+            others = sorted(set(singly) - {"config.yaml", *shared, "summary.json"})
+            for name in ("config.yaml", *shared, *whole, *others, "summary.json"):
+                if Path(scratch, name).exists():
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
                     Path(scratch, name).replace(folder / name)
-                    _files.sync((folder / name).parent)
+                    for parent in Path(name).parents:
+                        _files.sync(folder / parent)
+        _remove_others(folder, set(files))
     except OSError as error:
         raise WriteError(folder, error) from error
-    for old in (folder / "checkpoints").glob("*"):
-        if old.name not in arrived:
-            shutil.rmtree(old)
+
+
+def _remove_others(folder: Path, names: set[str]) -> None:
+    """Remove what has gone from checkpoints/: first the old checkpoint, and then the arrays that only it used."""
+    kept = {folder / path for name in names for path in (Path(name), *Path(name).parents)}
+    for pattern in ("checkpoints", "checkpoints/*", "checkpoints/*/*"):
+        for path in set(folder.glob(pattern)) - kept:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
