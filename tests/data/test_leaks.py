@@ -175,6 +175,22 @@ def test_copies_of_a_row_stay_together(load_table, coarse):
     assert abs(data.y_test.mean() - data.y_train.mean()) < (0.1 if coarse else 0.02)
 
 
+def test_rows_that_are_nearly_equal_to_the_next_stay_together(load_table):
+    frame = visits()
+    assert_whole(load_table(frame, drop="patient"), frame.patient)
+    drifting = frame.assign(y=frame.y + frame.a / 10)
+    for other, task in ((frame.sort_values("y", kind="stable"), "classification"), (drifting, "regression")):
+        with pytest.raises(fs.InputError, match=r"nearly equal to the next.*data\.group.*data\.split"):
+            load_table(other, drop="patient", task=task)
+
+
+def test_a_table_that_is_merely_sorted_is_split_as_usual(load_table):
+    frame = visits(500, 1).drop(columns="patient")
+    frame = frame.assign(b=frame.a * 2, c=frame.a**3, d=frame.a + frame.d / 3, y=frame.a + frame.e / 9)
+    for by in "ay":
+        assert load_table(frame.sort_values(by), task="regression").report["split"] == "stratified"
+
+
 def test_few_distinct_values_repeat_honestly(load_table):
     data = load_table(pd.DataFrame(np.random.default_rng(0).integers(0, 3, (1000, 4)), columns=list("abcy")))
     assert (data.report["split"], len(data.y_test)) == ("stratified", 200)

@@ -20,6 +20,7 @@ from fedjax_sim.data._tables._options import Reading
 Row = tuple[int, list[str]]  # the line on which a row starts, from 1, and its cells
 
 HEADER_WITHIN = 100  # rows
+_BATCH_ROWS, _BATCH_CELLS = 2**13, 2**19  # held as Python's own strings at one time
 FORMATS = "CSV and other separated text, Parquet, Excel's .xlsx, ARFF, LIBSVM and JSON"
 NUMERAL = re.compile(r"\s*[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?\s*")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
@@ -164,40 +165,49 @@ def no_header(where: str, request: Request, rows: Sequence[list[str]]) -> InputE
 
 
 def gather(rows: Iterable[Row], header: Header, request: Request, where: str, unit: str) -> Cells:
-    """The rows below the header, as columns. A line of text must reach the last named column; a sheet's need not."""
+    """The rows below the header, as columns. `unit` is what they are numbered as: `line` or `row`."""
     width, places, lines = len(header.names), chosen(header.names, request), array("q")
     refuse_large(0, header.width, where)
-
-    def fitted(line: int, cells: list[str]) -> list[str]:
-        lines.append(line)
-        if len(cells) == width:
-            return cells
-        if filled(cells[width:]) or (unit == "line" and len(cells) < header.width):
-            cause = "Is a separator, or a decimal comma, unquoted?" if len(cells) > width else "Is it cut short?"
-            raise InputError(
-                f"{where}, {unit} {line} has {len(cells)} cell(s), but the table has {width}. {cause}"
-                + " data.skip_lines passes over lines above the table" * (len(lines) == 1)
-            )
-        return [*cells[:width], *[""] * (width - len(cells))]
-
     chunks: dict[str, list[pa.Array]] = {name: [] for name in places}
-    read = np.isin(np.arange(width), list(places.values())).tolist()
-    remaining, last = (fitted(*row) for row in rows if filled(row[1])), [""] * width
-    while batch := list(itertools.islice(remaining, 1024)):
-        refuse_large(len(lines), len(places), where)
-        flat, last = list(itertools.chain.from_iterable(batch)), batch[-1]
-        flat = flat if all(read) else list(itertools.compress(flat, itertools.cycle(read)))
-        cells, starts = pa.array(flat, pa.large_string()), np.arange(len(batch)) * len(places)
-        for at, column in enumerate(chunks.values()):
-            column.append(cells.take(starts + at).cast(pa.string()))
+    batch: list[str] = []  # the cells to keep, row after row
 
-    columns = {name: pa.chunked_array(column, pa.string()) for name, column in chunks.items()}
+    def store() -> None:
+        refuse_large(len(lines), len(places), where)
+        length = len(batch) // max(len(places), 1)
+        by_column = pa.array(batch, pa.string()).take(np.arange(len(batch)).reshape(length, len(places)).T.ravel())
+        for at, column in enumerate(chunks.values()):
+            column.append(by_column[at * length : (at + 1) * length])
+        batch.clear()
+
+    kept, last = np.isin(np.arange(width), list(places.values())).tolist(), [""] * width
+    for line, cells in rows:
+        if cells and (cells[0].strip() or filled(cells)):
+            last = cells if len(cells) == width else _fitted(cells, header, f"{where}, {unit} {line}", unit == "line")
+            batch.extend(last if len(places) == width else itertools.compress(last, kept))
+            lines.append(line)
+            if len(batch) > _BATCH_CELLS or len(lines) % _BATCH_ROWS == 0:
+                store()
+    store()
+
+    columns = {name: pa.chunked_array(column) for name, column in chunks.items()}
     totals = int(len(lines) > 2 and _is_totals(last, {places[name]: column for name, column in columns.items()}))
     count = len(lines) - totals
     table = cells_of(where, header.names, {name: column[:count] for name, column in columns.items()}, count)
     table.locate, table.dropped_rows["totals"] = lambda row: f"{where}, {unit} {lines[row]}", totals
     table.nameless = any(_NAMELESS.fullmatch(name) and cell for name, cell in zip(header.names, last, strict=True))
     return table
+
+
+def _fitted(cells: list[str], header: Header, where: str, is_text: bool) -> list[str]:
+    """A line of text must reach the last named column. A sheet leaves out the empty cells at the end of a row."""
+    width = len(header.names)
+    if filled(cells[width:]) or (is_text and len(cells) < header.width):
+        cause = "Is a separator, or a decimal comma, unquoted?" if len(cells) > width else "Is it cut short?"
+        raise InputError(
+            f"{where} has {len(cells)} cell(s), but the table has {width}. {cause} "
+            "If it stands above the table, set data.skip_lines"
+        )
+    return [*cells[:width], *[""] * (width - len(cells))]
 
 
 def _is_totals(last: Sequence[str], columns: Mapping[int, pa.ChunkedArray]) -> bool:

@@ -1,4 +1,4 @@
-"""Rows that belong together though nobody said so: one patient's, or copies of one row.
+"""Rows that belong together though nobody said so: one patient's, one recording's, or copies of one row.
 
 A model that has trained on some of them knows the others' label, so a cut between them would flatter it. They are
 found by their values, never by a column's name.
@@ -12,7 +12,7 @@ import pandas as pd
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._random import generator
-from fedjax_sim.data._cuts import joined
+from fedjax_sim.data._cuts import joined, sorted_shuffle, strata_of
 from fedjax_sim.data._tables._dates import seconds
 from fedjax_sim.data._tables._merging import Table
 from fedjax_sim.data._tables._selection import is_id_text, is_whole
@@ -35,13 +35,11 @@ class Pairs(NamedTuple):
     @classmethod
     def of(cls, column: Values) -> "Pairs":
         rng, codes = generator(0, "pairs"), pd.factorize(column, sort=True)[0]
-        rows = rng.permutation(np.flatnonzero(codes >= 0))
-        rows = rows[np.argsort(codes[rows], kind="stable")]
-        pairs = rng.permutation(np.stack([rows[:-1], rows[1:]]), axis=1)
-        equal = codes[pairs[0]] == codes[pairs[1]]
-        same = pairs[:, equal][:, :_PAIRS]
+        rows = sorted_shuffle(codes + 1, rng)[np.count_nonzero(codes < 0) :]
+        equal = np.diff(codes[rows]) == 0
+        same, neighbouring = (_sample(rows, np.flatnonzero(kind), rng) for kind in (equal, ~equal))
         random = np.stack([same[0], rng.permutation(same[1])])
-        return cls(codes.max() + 1, same, random if kind_of(column) == "text" else pairs[:, ~equal][:, :_PAIRS], random)
+        return cls(codes.max() + 1, same, random if kind_of(column) == "text" else neighbouring, random)
 
     def likeness(self, outcome: Values, abrupt: bool = False) -> float:
         """How much of the variation in `outcome` is gone among rows with the same value: 0 if chance explains it, to 1.
@@ -51,10 +49,9 @@ class Pairs(NamedTuple):
         if self.same.shape[1] < 10:
             return 0.0
         text = kind_of(outcome) == "text"
-        values = outcome.codes if text else seconds(outcome)
+        pairs = (outcome.codes[each] if text else seconds(outcome[each]) for each in self[1:])
         same, neighbouring, random = (
-            values[one] != values[other] if text else np.nan_to_num(np.abs(values[one] - values[other]))
-            for one, other in self[1:]
+            one != other if text else np.nan_to_num(np.abs(one - other)) for one, other in pairs
         )
         if (random.mean() - same.mean()) * np.sqrt(len(same)) <= 4 * random.std() or not neighbouring.size:
             return 0.0
@@ -119,6 +116,47 @@ def copies(columns: Sequence[Values]) -> np.ndarray:
     by_chance = rows * np.exp(log_chance)  # the rows with these values that independent columns would give
     copied = (counts[codes] > 1) & (counts[codes] <= max(2, _LARGEST_SHARE * rows)) & (multiplied | (by_chance < 0.05))
     return np.where(copied, codes, -1)
+
+
+def stretches(table: Table, inputs: Mapping[str, Values], target: Values, groups: np.ndarray) -> np.ndarray | None:
+    """Each row's stretch of one label, if rows are nearly equal to the next in the file, as a sensor's readings are.
+
+    Rows that `groups` holds together already are not compared.
+    """
+    classes = kind_of(target) == "text"
+    y, rng = target.codes if classes else target, generator(0, "pairs")
+    apart, changes = (groups[1:] != groups[:-1]), y[1:] != y[:-1]
+    adjacent = _sample(np.arange(len(y)), np.flatnonzero(apart), rng)
+    shuffled = np.stack([adjacent[0], rng.permutation(adjacent[1])])
+    if adjacent.shape[1] < 100 or Pairs(0, adjacent, shuffled, shuffled).likeness(target) < 0.5:
+        return None
+    # A file may merely be sorted by its target. So compare with other rows that have much the same one.
+    strata = strata_of(y, "classification" if classes else "regression")
+    alike = _sample(sorted_shuffle(strata, rng), np.arange(len(y) - 1), rng)
+    pairs = Pairs(0, *(each[:, : min(adjacent.shape[1], alike.shape[1])] for each in (adjacent, alike, alike)))
+    numbers = [values for values in inputs.values() if kind_of(values) == "number" and not _is_sorted(values)][:20]
+    if sum(pairs.likeness(values) > 0.8 for values in numbers) < max(2, len(numbers) / 2):
+        return None
+    runs = np.cumsum(np.append(False, changes | np.diff(table.in_test_files)))
+    if runs[-1] >= 2 * _FEWEST_VALUES and changes.mean() < 0.5 and np.bincount(runs).max() <= _LARGEST_SHARE * len(y):
+        return runs
+    if table.in_test_files.any():
+        return None
+    raise InputError(
+        "each row is nearly equal to the next, as one patient's or one sensor's are, so a random split would test on "
+        "what it trains on. Set data.group to the column that says whose they are, or data.split to chronological if "
+        "they are in time order, or to stratified if they may be on both sides"
+    )
+
+
+def _sample(rows: np.ndarray, places: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """(2, pairs): the rows at some of these places, each with the one that follows it."""
+    places = rng.choice(places, min(len(places), _PAIRS), replace=False)
+    return rows[np.stack([places, places + 1])]
+
+
+def _is_sorted(numbers: np.ndarray) -> bool:
+    return bool((numbers[1:] >= numbers[:-1]).all() or (numbers[1:] <= numbers[:-1]).all())
 
 
 def _could_name_groups(column: Values) -> bool:

@@ -89,10 +89,14 @@ def _ties(table: Table, rows: Rows, options: Options) -> tuple[str, Ties]:
         return ("grouped", Ties(groups, stratify=True)) if together else ("chronological", in_time)
     inputs = {name: table[name] for name in rows.inputs if name not in ids}
     unfit = unfit_inputs(inputs, target, np.ones(len(table), bool), insisted)
-    copies = _groups.copies([target, *(values for name, values in inputs.items() if name not in unfit)])
-    if (copied := int((copies >= 0).sum())) > 0:
-        table.notes.append(f"{copied:,} rows have exact copies, with which they stay on one side")
+    inputs = {name: values for name, values in inputs.items() if name not in unfit}
+    if ((copies := _groups.copies([target, *inputs.values()])) >= 0).any():
+        table.notes.append(f"{(copies >= 0).sum():,} rows have exact copies, with which they stay on one side")
         ids["copied rows"] = copies
+    groups = _groups.as_one_grouping(ids) if ids else np.arange(len(table))
+    if (stretches := _groups.stretches(table, inputs, target, groups)) is not None:
+        table.notes.append("each row is nearly equal to the next, so every stretch with one target stays on one side")
+        ids["stretches of rows"] = stretches
     return ("grouped", Ties(_groups.as_one_grouping(ids), stratify=True)) if ids else ("stratified", Ties())
 
 

@@ -114,9 +114,9 @@ class _Distinct:
             column = pc.if_else(pc.is_nan(column), None, column)
         if not pa.types.is_dictionary(column.type):
             column = column.cast(pa.large_string()).dictionary_encode()
-        chunks = column.unify_dictionaries().chunks
-        words = chunks[0].dictionary.cast(pa.large_string())
-        self.codes = np.concatenate([chunk.indices.cast(pa.int32()).fill_null(len(words)) for chunk in chunks])
+        encoded = column.combine_chunks()
+        words = encoded.dictionary.cast(pa.large_string())
+        self.codes = encoded.indices.cast(pa.int32()).fill_null(len(words)).to_numpy()
         self.counts = np.bincount(self.codes, minlength=len(words) + 1)
         words = pa.concat_arrays([words, pa.array([""], words.type)])
         self.written = pc.if_else(self.counts > 0, words, pa.scalar("", words.type))  # a stored category may be unused
