@@ -107,7 +107,7 @@ class Builder:
             **({} if evaluation["positive_class"] is None else {"positive_class": evaluation["positive_class"]}),
             callback=_parts.callback(config["callback"], folder),
             attack=_parts.attack(config["attack"], folder),
-            initial_variables=initial_weights(config, clients).variables,
+            initial_variables=config["initial_weights"] and self.initial_weights(config).variables,
             threads=self.threads if self.threads and engine["threads"] == "auto" else engine["threads"],
             **{key: engine[key] for key in ("width", "kernel", "debug")},
             **{key: value for key, value in client.items() if f"client.{key}" not in SECTIONS},

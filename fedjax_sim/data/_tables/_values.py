@@ -112,9 +112,8 @@ class _Distinct:
     def __init__(self, column: pa.ChunkedArray) -> None:
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
-        if not pa.types.is_dictionary(column.type):
-            column = column.cast(pa.large_string()).dictionary_encode()
-        encoded = column.combine_chunks()
+        text = column if pa.types.is_dictionary(column.type) else column.cast(pa.large_string())
+        encoded = text.combine_chunks().dictionary_encode()
         words = encoded.dictionary.cast(pa.large_string())
         self.codes = encoded.indices.cast(pa.int32()).fill_null(len(words)).to_numpy()
         self.counts = np.bincount(self.codes, minlength=len(words) + 1)
