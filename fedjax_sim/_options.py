@@ -110,5 +110,6 @@ def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any]:
 
 
 def _reasons(error: pydantic.ValidationError) -> str:
-    reasons = (e["msg"].removeprefix("Input ").removeprefix("Value error, ") for e in error.errors())
+    messages = ("is too large" if e["type"] == "int_parsing_size" else e["msg"] for e in error.errors())
+    reasons = (message.removeprefix("Input ").removeprefix("Value error, ") for message in messages)
     return ", or ".join(dict.fromkeys(reasons))

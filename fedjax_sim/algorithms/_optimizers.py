@@ -14,6 +14,7 @@ from fedjax_sim.algorithms._local_rule import Tree
 Stepped = tuple[Tree, optax.OptState]
 
 CLIENT, SERVER = "the clients' optimiser", "the server's optimiser"
+_ABOUT_THE_OFFER = ("keyword argument", "keyword-only argument", "must be provided")
 _WHAT_IT_GETS = "It is given the model's plain parameters and one gradient for them, not one for each example"
 
 
@@ -95,8 +96,8 @@ def _update(
         if jax.tree.map(jnp.shape, change) != jax.tree.map(jnp.shape, params):
             raise InputError(f"{who} cannot be used: its steps are not shaped like the parameters. {_WHAT_IT_GETS}")
         return change, after
-    # An offer that does not fit the signature says least about the cause.
-    telling = min(errors, key=lambda error: isinstance(error, TypeError) and " argument" in str(error))
+    # A complaint about the offer itself says least about the cause.
+    telling = min(errors, key=lambda error: any(words in str(error) for words in _ABOUT_THE_OFFER))
     raise _refusal(who, telling) from telling
 
 

@@ -12,6 +12,7 @@ import optax
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms import Algorithm, _optimizers
 from fedjax_sim.algorithms._local_rule import Tree
+from fedjax_sim.engine._compiling import jit
 from fedjax_sim.engine._program import Program
 
 _MOST_STEPS = 10_000
@@ -38,8 +39,8 @@ def check_client(program: Program, steps: int, carried: bool) -> int:
         return 1  # its rate may be above 0 in a round that was not tried
     if fewest == _NEVER:
         raise InputError(
-            f"{who} never moves the model downhill: check that its learning rate is above 0. A schedule over rounds "
-            "belongs in client.schedule, and keep_optimizer carries an optimiser's state from round to round"
+            f"{who} never moves the model downhill: check that its learning rate is set and above 0. A schedule over "
+            "rounds belongs in client.schedule, and keep_optimizer carries an optimiser's state from round to round"
         )
     raise InputError(
         f"{who} first moves the model downhill at its step {fewest}, but it starts afresh in every round, in which "
@@ -76,7 +77,7 @@ def _check_server(server: optax.GradientTransformation, leaves: tuple[Any, ...],
     needed = _steps_to_move(server, params, _server_step)
     _refuse_nan(who, needed)
     if needed == _NEVER:
-        raise InputError(f"{who} never moves the model towards the clients': check that its learning rate is above 0")
+        raise InputError(f"{who} never moves the model towards the clients': check that its rate is set and above 0")
 
 
 @functools.lru_cache(maxsize=256)
@@ -123,8 +124,12 @@ def _steps_to_move(optimizer: optax.GradientTransformation, shapes: Tree, step: 
         count, _, _, moved = jax.lax.while_loop(unmoved, advance, start)
         return jnp.where(anywhere(jnp.isnan, moved), _NOT_A_NUMBER, count)
 
-    tiny = jax.tree.map(lambda leaf: np.ones([min(length, 2) for length in leaf.shape], leaf.dtype), shapes)
-    try:
-        return int(jax.jit(run, compiler_options={"xla_backend_optimization_level": 0})(tiny))
-    except (InputError, TypeError, ValueError):  # it was traced at the true shapes, so it must be tied to them
+    def tried_on(params: Tree) -> int | None:
+        try:
+            return int(jit(run, quick=True)(params))
+        except Exception:  # it has been traced on the true parameters, so it must be tied to their names or shapes
+            return None
+
+    if tried_on({"weight": np.ones((), np.float32)}) == 1:  # as nearly all do; one number compiles fastest
         return 1
+    return tried_on(jax.tree.map(lambda leaf: np.ones([min(n, 2) for n in leaf.shape], leaf.dtype), shapes)) or 1

@@ -142,5 +142,5 @@ def test_an_optimiser_that_cannot_work_is_refused_with_the_reason(federation, al
     ],
 )
 def test_a_count_past_its_limit_is_refused(config, tmp_path, key, value):
-    with pytest.raises(fs.InputError, match=r"less than or equal to|the most is|maximum size"):
+    with pytest.raises(fs.InputError, match=r"less than or equal to|the most is|is too large"):
         fs.run(config, tmp_path / "run", {key: value})
