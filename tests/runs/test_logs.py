@@ -51,7 +51,8 @@ def test_jobs_and_a_halt_are_recorded(before_round, long, tmp_path, federation, 
     pd.testing.assert_frame_equal(run.jobs, result.jobs, check_exact=True)
     assert run.history.columns.equals(result.history.columns)
     assert [run.summary[key] for key in ("status", "stopped_early", "halted")] == ["done", True, result.halted]
-    assert "nobody is left" in describe_run(fs.load_run(tmp_path)) and "halted in round 9: nobody is left" in caplog.text
+    assert "nobody is left" in describe_run(fs.load_run(tmp_path))
+    assert "halted in round 9: nobody is left" in caplog.text
     pd.testing.assert_frame_equal(fs.run(long, tmp_path, {"rounds": 30}).history, run.history)
 
 
