@@ -11,6 +11,7 @@ from fedjax_sim.analysis._metrics import (
     nmae,
     rounds_to_accuracy,
     score_within_budget,
+    time_to_accuracy,
 )
 from fedjax_sim.analysis._report import report
 from fedjax_sim.analysis._results import results
@@ -35,5 +36,6 @@ __all__ = [
     "rounds_to_accuracy",
     "score_within_budget",
     "summarise",
+    "time_to_accuracy",
     "times_best",
 ]

@@ -7,7 +7,7 @@ from typing import Any
 from fedjax_sim.runs._sweep_records import SweepRecord
 
 BASELINE = "centralised"
-_METHOD_SECTIONS = ("algorithm", "aggregator", "preaggregator", "selection", "server", "weighting")
+_METHOD_SECTIONS = ("algorithm", "protocol", "aggregator", "preaggregator", "selection", "server", "weighting")
 
 
 def label_text(label: Any) -> str:
@@ -35,7 +35,7 @@ def method_axes(sweep: SweepRecord) -> list[str]:
 
 def method_axis(sweep: SweepRecord) -> str | None:
     """The axis whose values are compared. With no method swept, it is the last that leaves the problem as it is."""
-    problem = ("data", "partition", "attack", "corrupt")
+    problem = ("data", "partition", "attack", "corrupt", "devices")
     others = [axis for axis in varied(sweep)[::-1] if not any(changes(sweep, axis, section) for section in problem)]
     return next(iter(method_axes(sweep) + others), None)
 

@@ -7,9 +7,9 @@ from fedjax_sim.analysis._results import Source
 from fedjax_sim.analysis._study import lay_out
 
 
-def headline_table(path: Source) -> pd.DataFrame:
+def headline_table(path: Source, metric: str | None = None) -> pd.DataFrame:
     """Text cells, with the row labels as the first `attrs["stubs"]` columns and a title in `attrs["title"]`."""
-    table = main_table(lay_out(path), with_winners=True)
+    table = main_table(lay_out(path, metric=metric), with_winners=True)
     shown = pd.DataFrame([list(map(str, row)) for row in table.body + table.footer], columns=table.header)
     shown.attrs.update(title=table.title, stubs=table.stubs)
     return shown

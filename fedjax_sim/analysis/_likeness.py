@@ -2,14 +2,17 @@
 
 import functools
 import json
+import math
 from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
 from fedjax_sim._errors import InputError
-from fedjax_sim.runs._conditions import CLIENT_ROWS, SCORED_ROWS, VALIDATION_ROWS, Conditions, unlike
+from fedjax_sim.analysis._scores import TARGET, TIME, TOTALS
+from fedjax_sim.runs._conditions import CLIENT_ROWS, ROUNDS, SCORED_ROWS, VALIDATION_ROWS, Conditions, unlike
 
-_OF_NO_ROWS = ("seconds", "mb", "train_loss", "rounds_run")
+_OF_NO_ROWS = (*TOTALS, "train_loss", "rounds_run")
+_ROUNDING = 1e-9  # of a target that was read back from a record
 
 
 class Likeness:
@@ -22,12 +25,18 @@ class Likeness:
     def __init__(self, results: pd.DataFrame, metric: str | None) -> None:
         self._conditions = _conditions_in(results)
         self._rows = _rows_behind(metric) if metric else ()
+        # The time to a target does not depend on how long a run went on, but it does depend on the target.
+        self._ignored = (ROUNDS,) if metric == TIME else ()
+        self._targets = results[TARGET].tolist() if metric == TIME and TARGET in results else [math.nan] * len(results)
 
     def first_difference(self, pairs: Iterable[tuple[int, int]], compared: str) -> str | None:
         """The first condition in which any pair differs, other than by the key that is `compared`."""
-        for one, other in ((self._conditions[a], self._conditions[b]) for a, b in pairs):
-            if one and other and (condition := unlike(one, other, compared, self._rows)):
+        for a, b in pairs:
+            one, other = self._conditions[a], self._conditions[b]
+            if one and other and (condition := unlike(one, other, compared, self._rows, self._ignored)):
                 return condition
+            if abs(self._targets[a] - self._targets[b]) > _ROUNDING * abs(self._targets[a]):
+                return "target"
         return None
 
     def first_among(self, runs: Sequence[int], compared: str) -> str | None:

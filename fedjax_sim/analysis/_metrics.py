@@ -57,10 +57,22 @@ def cost_to_reach(
     cost: str = "mb",
     higher_is_better: bool | None = None,
 ) -> float | None:
-    """The least cumulative `cost` (`mb`, `seconds` or `round`) at which the score is `target` or better, or None."""
+    """The least cumulative `cost` at which the score is `target` or better, or None.
+
+    `cost` is a column: `mb`, `mb_up`, `mb_down`, `seconds`, `clock` or `round`.
+    """
     costs, scores = evaluated(history, metric, cost)
     reached = score_in(history, metric, higher_is_better).sign * (scores - target) >= -_ROUNDING * abs(target)
     return float(costs[reached][0]) if reached.any() else None
+
+
+def time_to_accuracy(
+    history: pd.DataFrame, target: float, metric: str | None = None, *, higher_is_better: bool | None = None
+) -> float | None:
+    """The simulated seconds at the first evaluated model whose score is `target` or better, or None if none's is."""
+    if "clock" not in history:
+        raise InputError("time_to_accuracy: this history has no clock. A run keeps one if it has a devices section")
+    return cost_to_reach(history, target, metric, cost="clock", higher_is_better=higher_is_better)
 
 
 @checked
@@ -70,11 +82,16 @@ def score_within_budget(
     *,
     mb: NonNegative | None = None,
     seconds: NonNegative | None = None,
+    clock: NonNegative | None = None,
 ) -> float:
-    """The score in the last evaluated round that fits the budgets given; NaN if none does."""
-    budgets = {cost: budget for cost, budget in (("mb", mb), ("seconds", seconds)) if budget is not None}
+    """The score in the last evaluated round that fits the budgets given; NaN if none does.
+
+    `seconds` are those that training really took, and `clock` is in simulated seconds.
+    """
+    given = {"mb": mb, "seconds": seconds, "clock": clock}
+    budgets = {cost: budget for cost, budget in given.items() if budget is not None}
     if not budgets:
-        raise InputError("score_within_budget: give a budget, as mb or seconds")
+        raise InputError("score_within_budget: give a budget, as mb, seconds or clock")
     fits = np.all([affordable(evaluated(history, metric, cost)[0], budget) for cost, budget in budgets.items()], axis=0)
     return last(evaluated(history, metric)[1][fits])
 

@@ -1,19 +1,19 @@
 """A sweep as one table, with a row per run."""
 
 import json
-import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import FiniteFloat
 
+from fedjax_sim._options import check_value
 from fedjax_sim.analysis import _metrics as metrics
 from fedjax_sim.analysis._axes import centralised_cells, method_axis
-from fedjax_sim.analysis._likeness import scored_alike
-from fedjax_sim.analysis._scores import Score, main_score, score_named
-from fedjax_sim.analysis._statistics import COUNTS, positions_by
+from fedjax_sim.analysis._scores import TARGET, TIME, TOTALS, main_score, score_named
+from fedjax_sim.analysis._statistics import COUNTS
+from fedjax_sim.analysis._targets import cost_to_shared_target, finished_history, has_clock, stated_target, with_times
 from fedjax_sim.analysis._tuning import Choice, choose
 from fedjax_sim.runs._conditions import CLIENT_ROWS, Swept, conditions_of_run
 from fedjax_sim.runs._records import RunRecord, read_run
@@ -22,7 +22,8 @@ from fedjax_sim.runs._sweep_records import Cell, SweepRecord, is_sweep, read_swe
 SKEWS = ("hd", "jsd", "emd", "qhd", "fhd", "sthd", "alpha")
 _ROUNDS = ("best_round", "rounds_run", "rounds_to_accuracy", "rounds_to_shared_accuracy")
 _CONVERGENCE = (*_ROUNDS, "auc", "fluctuation")
-_COSTS = ("seconds", "mb")
+_COSTS = (*TOTALS, TIME, TARGET)
+_COSTS_OF_EVERY_RUN = ("seconds", "mb")
 _FAIRNESS = tuple(f"client_{name}" for name in metrics.FAIRNESS)
 _OUTCOME = ("chosen", "centralised", "status", "stale", "error", "diverged_round", "conditions")
 _SCORES = ("accuracy", "best_accuracy", "nmae", "best_nmae", "mae", "best_mae")
@@ -45,11 +46,16 @@ _STATISTICS = (
 Source = str | Path | SweepRecord
 
 
-def results(path: Source) -> pd.DataFrame:
+def results(path: Source, *, target: float | None = None) -> pd.DataFrame:
     """A row per run of a sweep folder, finished or not: its swept keys, its `status` and its metrics.
 
     Metrics are empty unless the run is done. After tuning, `chosen` marks the runs of each winning grid point.
+
+    Args:
+        target: the score that `time_to_accuracy` is the simulated time to. By default it is each run's
+            `evaluation.target` or, without one, 90 % of the best score among the run's rivals.
     """
+    target = check_value(FiniteFloat | None, target, "target")
     sweep = as_sweep(path)
     table, _ = tabulate(sweep)
     chosen = np.flatnonzero(table["chosen"]) if sweep.tuned else np.arange(len(table))
@@ -58,6 +64,11 @@ def results(path: Source) -> pd.DataFrame:
         histories = [finished_history(sweep.cells[position].run, name) for position in chosen]
         costs = cost_to_shared_target(table.iloc[chosen], histories, keys, score_named(name), "round")
         table.loc[chosen[np.isfinite(costs)], "rounds_to_shared_accuracy"] = costs[np.isfinite(costs)]
+    timed = with_times(table.iloc[chosen], [sweep.cells[position].run for position in chosen], keys, target)
+    if TIME in timed:
+        if target is not None:  # the losers of a grid search must not keep a time to another target
+            table[[TIME, TARGET]] = np.nan
+        table.loc[chosen, [TIME, TARGET]] = timed[[TIME, TARGET]]
     return table.astype(dict.fromkeys(("diverged_round", *_ROUNDS), "Int64"))
 
 
@@ -88,7 +99,8 @@ def tabulate(sweep: SweepRecord) -> tuple[pd.DataFrame, list[Choice]]:
         seen |= dict.fromkeys(_SCORES[:2])
     others = [name for name in seen if name not in _RESERVED and name not in keys]
     skews = [name for name in SKEWS if name in seen or name == "hd"]
-    numeric = [*(name for name in _SCORES if name in seen), *others, *skews, *_CONVERGENCE, *_COSTS, *_FAIRNESS]
+    costs = [name for name in _COSTS if name in seen or name in _COSTS_OF_EVERY_RUN]
+    numeric = [*(name for name in _SCORES if name in seen), *others, *skews, *_CONVERGENCE, *costs, *_FAIRNESS]
     table = pd.DataFrame(
         {
             "run": [cell.id for cell in sweep.cells],
@@ -112,29 +124,6 @@ def tabulate(sweep: SweepRecord) -> tuple[pd.DataFrame, list[Choice]]:
     return table, choices
 
 
-def finished_history(run: RunRecord | None, metric: str) -> pd.DataFrame | None:
-    return run.history if run and run.summary.get("status") == "done" and metric in run.history else None
-
-
-def cost_to_shared_target(
-    table: pd.DataFrame, histories: Sequence[pd.DataFrame | None], keys: list[str], score: Score, cost: str
-) -> np.ndarray:
-    """What each run spent to reach 90 % of the best score of any federated run that has the same `keys` and rows."""
-    way: dict[str, Any] = {"metric": score.column, "higher_is_better": score.higher_is_better}
-    best = score.sign * np.array([math.nan if one is None else metrics.best_score(one, **way) for one in histories])
-    competes = np.isfinite(best) & ~table["centralised"].to_numpy(bool)
-    costs = np.full(len(table), math.nan)
-    for runs in positions_by(
-        table.assign(conditions=scored_alike(table, score.column)), [*keys, "conditions"]
-    ).values():
-        if competes[runs].any():
-            target = metrics.target_from(score.sign * best[runs][competes[runs]].max(), score.sign)
-            for run in runs:
-                if (history := histories[run]) is not None:
-                    costs[run] = metrics.cost_to_reach(history, target, cost=cost, **way)
-    return costs
-
-
 def is_final_score(column: str) -> bool:
     """Whether a column of the results is the end of the history's score of that name, if there is one."""
     return _final_column(column) == column and column not in _COSTS
@@ -142,7 +131,7 @@ def is_final_score(column: str) -> bool:
 
 def _final_column(name: str) -> str:
     """Where the results hold a column of the history. A user's metric that is named `auc` gives way to ours."""
-    return f"final_{name}" if name in _RESERVED and name not in (*_SCORES, *_COSTS) else name
+    return f"final_{name}" if name in _RESERVED and name not in (*_SCORES, *TOTALS) else name
 
 
 def _measured(cell: Cell, run: RunRecord) -> dict[str, Any]:
@@ -156,11 +145,17 @@ def _measured(cell: Cell, run: RunRecord) -> dict[str, Any]:
     row |= {name: value for name, value in (summary.get("skew") or {}).items() if name in SKEWS}
     if len(history):
         row["rounds_run"] = history["round"].iloc[-1]
+    if has_clock(run):
+        row |= {TIME: None, TARGET: None}
     if finished_history(run, score) is None:
         return row
     # Early stopping keeps its best model. The rounds after that one were still paid for.
     kept = history[: summary["final"]["round"] + 1] if summary.get("final") else history
-    row |= {_final_column(name): metrics.final_score(history if name in _COSTS else kept, name) for name in scored}
+    row |= {_final_column(name): metrics.final_score(history if name in TOTALS else kept, name) for name in scored}
+    if "updates" in scored:  # the history counts them round by round
+        row["updates"] = history["updates"].sum()
+    if has_clock(run) and (target := stated_target(run)) is not None:
+        row |= {TIME: metrics.time_to_accuracy(history, target), TARGET: target}
     if cell.conditions is None or CLIENT_ROWS in cell.conditions:  # format 1 scored clients on any test set
         row |= {f"client_{name}": value for name, value in (summary.get("fairness") or {}).items()}
     best = metrics.best_score(history)

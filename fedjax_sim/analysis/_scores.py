@@ -10,9 +10,15 @@ import pandas as pd
 
 from fedjax_sim._errors import InputError
 
+TIME, TARGET = "time_to_accuracy", "target_score"
+TOTALS = ("seconds", "mb", "mb_up", "mb_down", "clock", "updates", "discarded")
+"""What a whole run spent, whichever of its models it kept."""
+TO_TARGET = (TIME, "rounds_to_shared_accuracy")
+"""These are empty for a run that never reaches its target."""
+
 _SHARES = ("accuracy", "balanced_accuracy", "macro_f1", "auroc", "auprc")
 _ERRORS = ("nmae", "raw_nmae", "mae", "rmse", "loss", "train_loss")
-_COSTS = ("seconds", "mb", "rounds_run", "rounds_to_accuracy", "rounds_to_shared_accuracy", "best_round")
+_COSTS = (*TOTALS, *TO_TARGET, "rounds_run", "rounds_to_accuracy", "best_round")
 _HIGHER_IS_BETTER = dict.fromkeys((*_SHARES, "r2", "client_jain"), True) | dict.fromkeys((*_ERRORS, *_COSTS), False)
 _PREFIXES = re.compile(r"^((best|val|own|finetuned|global)_)+")
 _SUMMARIES = ("auc", "client_mean", "client_weighted_mean", "client_worst", "client_worst_tenth", "client_best_tenth")
@@ -47,7 +53,7 @@ class Score(NamedTuple):
 
     @property
     def unit(self) -> str:
-        return " (%)" if self.percent else ""
+        return " (%)" if self.percent else " (simulated s)" if self.column in (TIME, "clock") else ""
 
     @property
     def label(self) -> str:
@@ -61,9 +67,8 @@ class Score(NamedTuple):
 def score_named(column: str) -> Score:
     """One of our own columns. Any other has no direction, whatever it is called."""
     name = column if column in _HIGHER_IS_BETTER else _PREFIXES.sub("", column)
-    return Score(
-        column, _HIGHER_IS_BETTER.get(name), 100 if name in _SHARES else 1, name in (*_SHARES, "nmae", "raw_nmae")
-    )
+    is_share = name in (*_SHARES, "discarded")
+    return Score(column, _HIGHER_IS_BETTER.get(name), 100 if is_share else 1, is_share or name in ("nmae", "raw_nmae"))
 
 
 def score_in(table: pd.DataFrame, column: str | None = None, higher_is_better: bool | None = None) -> Score:

@@ -12,10 +12,11 @@ from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import checked
 from fedjax_sim.analysis._likeness import Likeness, scored_alike
 from fedjax_sim.analysis._metrics import column
-from fedjax_sim.analysis._scores import main_score, score_in
+from fedjax_sim.analysis._scores import TARGET, TIME, TO_TARGET, main_score, score_in
 
 COUNTS = ("trials", "diverged", "failed", "unfinished", "missing")
 NOT_COMPARABLE = "not comparable"
+NOT_REACHED = "not reached"
 
 Keys = str | Sequence[str]
 
@@ -78,9 +79,10 @@ def paired_differences(
     `low` and `high` are Student's t interval, widened by Bonferroni's rule so that all rows hold together with the
     given confidence. `verdict` is `better` or `worse` where the interval excludes zero (`higher` or `lower` for a
     metric with no stated direction) and `tie` where it does not; `no interval` with a single pair, or differences that
-    are all the same but not zero; `diverged`, `failed` or `unfinished` where a run on either side is; and
-    `not comparable` where a pair differs in the condition that `differ_in` names. The centralised baseline takes part
-    only as the reference. `attrs["metric"]` is the column that was compared.
+    are all the same but not zero; `diverged`, `failed` or `unfinished` where a run on either side is; `not reached`
+    where one fell short of the metric's target; and `not comparable` where a pair differs in the condition that
+    `differ_in` names. The centralised baseline takes part only as the reference. `attrs["metric"]` is the column that
+    was compared.
     """
     keys = _as_list(by)
     _require(results, [*keys, method])
@@ -92,6 +94,7 @@ def paired_differences(
     (values, outcomes), likeness = _outcomes(results, score.column), Likeness(results, score.column)
     seeds = results["seed"].to_numpy() if "seed" in results else np.zeros(len(results))
     cells = trials_by(results, [*keys, method])
+    fell_short = (outcomes == "missing") & _has_target(results, score.column)
     rows, sizes = [], []
     for (*setting, name), runs in cells.items():
         if name != reference:
@@ -102,9 +105,12 @@ def paired_differences(
             own, theirs = values[np.array([] if unlike else pairs, int).reshape(-1, 2).T]
             differences, whole = own - theirs, np.isfinite(own - theirs)
             counts = [int((outcomes[[*runs, *others]] == outcome).sum()) for outcome in COUNTS[1:4]]
-            rows.append([*setting, name, *mean_and_sd(differences), int(whole.sum()), *counts, unlike])
+            short = fell_short[[*runs, *others]].any()  # the pairs that are left would be the lucky ones
+            rows.append([*setting, name, *mean_and_sd(differences), int(whole.sum()), *counts, short, unlike])
             sizes.append(np.abs(own[whole]).max(initial=0))
-    table = pd.DataFrame(rows, columns=[*keys, method, "difference", "sd", "pairs", *COUNTS[1:4], "differ_in"])
+    table = pd.DataFrame(
+        rows, columns=[*keys, method, "difference", "sd", "pairs", *COUNTS[1:4], NOT_REACHED, "differ_in"]
+    )
     comparisons = max(1, int((table["pairs"] > 1).sum()))
     margin = half_width(table["sd"], table["pairs"], 1 - (1 - confidence) / comparisons)
     # Equal differences are what a small test set gives by chance. They say nothing of the spread.
@@ -214,10 +220,17 @@ def _outcomes(results: pd.DataFrame, metric: str | None) -> tuple[np.ndarray, np
     return np.where(done, values, math.nan), outcomes
 
 
+def _has_target(results: pd.DataFrame, metric: str) -> np.ndarray:
+    """A run without a clock has no time to a target, whatever its score."""
+    if metric == TIME and TARGET in results:
+        return results[TARGET].notna().to_numpy()
+    return np.full(len(results), metric in TO_TARGET)
+
+
 def _verdict(row: dict[Any, Any], higher_is_better: bool | None) -> str:
     if isinstance(row["differ_in"], str):
         return NOT_COMPARABLE
-    for outcome in COUNTS[1:4]:
+    for outcome in (*COUNTS[1:4], NOT_REACHED):
         if row[outcome]:
             return outcome
     if math.isnan(row["low"]):

@@ -10,9 +10,10 @@ import pandas as pd
 
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim.analysis import _axes as axes
-from fedjax_sim.analysis._results import Source, as_sweep, column_of, finished_history, is_final_score, tabulate
-from fedjax_sim.analysis._scores import Score, main_score, score_in
+from fedjax_sim.analysis._results import Source, as_sweep, column_of, is_final_score, tabulate
+from fedjax_sim.analysis._scores import TIME, Score, main_score, score_in, score_named
 from fedjax_sim.analysis._statistics import common_score, positions_by
+from fedjax_sim.analysis._targets import finished_history, has_clock, with_times
 from fedjax_sim.analysis._tuning import Choice
 from fedjax_sim.runs._records import RunRecord
 from fedjax_sim.runs._sweep_records import SweepRecord
@@ -47,6 +48,8 @@ class Study:
     """The score of the main table."""
     curve: Score
     """The score that is followed round by round: `metric`, if the history has it."""
+    target: float | None
+    """The score that the reader wants the simulated time to, in place of the runs' own targets."""
 
     def groups(self, keys: list[str]) -> dict[Labels, list[int]]:
         """The positions in `runs` of each combination of `keys`, in the sweep's order."""
@@ -76,6 +79,7 @@ def lay_out(
     metric: str | None = None,
     reference: str | None = None,
     higher_is_better: bool | None = None,
+    target: float | None = None,
 ) -> Study:
     sweep = as_sweep(path)
     everything, choices = tabulate(sweep)
@@ -103,11 +107,12 @@ def lay_out(
     if not across:
         across = [key for key in labels if key not in down] if method in down else [method] if settings else []
     records = [sweep.cells[position].run for position in runs.index]
+    runs = with_times(runs, records, [*settings, *(["seed"] if "seed" in runs else [])], target)
     if metric is None and higher_is_better is not None:
         raise InputError("higher_is_better is for a metric of your own: name it with --metric")
     metric = metric or _usual_metric(runs, settings)
     score, curve = _scores(everything, records, metric, higher_is_better, [*keys, *sweep.tuned, "seed"])
-    return Study(
+    study = Study(
         sweep,
         everything,
         choices,
@@ -126,7 +131,21 @@ def lay_out(
         baselines=baselines,
         metric=score,
         curve=curve,
+        target=target,
     )
+    return timed(study) if metric == TIME else study
+
+
+def timed(study: Study) -> Study:
+    """`study` by the simulated time to the target, and without the runs that are known to have no clock."""
+    kept = [at for at, run in enumerate(study.records) if not run or run.history.empty or has_clock(run)]
+    runs, records = study.runs.iloc[kept].reset_index(drop=True), [study.records[at] for at in kept]
+    labels = {key: [label for label in known if label in set(runs[key])] for key, known in study.labels.items()}
+    reference = study.reference
+    if reference not in labels[study.method] or len(labels[study.method]) == 1:
+        reference = _usual_reference(runs, records, study.method)
+    metric = score_named(TIME)
+    return dataclasses.replace(study, runs=runs, records=records, labels=labels, reference=reference, metric=metric)
 
 
 def _named_axes(layout: Layout, where: str, keys: dict[str, str]) -> list[str]:
@@ -181,11 +200,12 @@ def _spread_baseline(runs: pd.DataFrame, method: str, settings: list[str], skew:
 def _usual_reference(runs: pd.DataFrame, records: list[RunRecord | None], method: str) -> str | None:
     """Plain FedAvg if it ran, and otherwise the first method."""
 
-    def distance(position: int) -> tuple[bool, bool, bool]:
+    def distance(position: int) -> tuple[bool, ...]:
         config = record.config if (record := records[position]) else {}
-        named = runs[method].iloc[position] in ("fedavg", "mean")
+        named = runs[method].iloc[position] in ("fedavg", "mean", "synchronous")
         is_fedavg = axes.setting_of(config, "algorithm") == "fedavg"
-        return not named, not is_fedavg, axes.setting_of(config, "aggregator") not in (None, "mean")
+        is_mean = axes.setting_of(config, "aggregator") in (None, "mean")
+        return not named, not is_fedavg, not is_mean, bool(config.get("protocol"))
 
     rivals = np.flatnonzero(~runs["centralised"].to_numpy(bool)).tolist()
     return runs[method].iloc[min(rivals, key=distance)] if runs[method].iloc[rivals].nunique() > 1 else None
@@ -202,6 +222,8 @@ def _scores(
 ) -> tuple[Score, Score]:
     # The shared target depends on what is compared, and has a table of its own.
     known = [name for name in results.select_dtypes("number") if name not in (*keys, "rounds_to_shared_accuracy")]
+    if metric == TIME and metric not in known:
+        raise InputError(f"the metric {TIME} is in simulated time, and no run here has a clock: add a devices section")
     if metric not in known:
         raise unknown("metric", metric, known)
     score = score_in(results, metric, higher_is_better)

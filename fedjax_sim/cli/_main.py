@@ -101,16 +101,16 @@ def report(
         bool | None,
         typer.Option("--higher-is-better/--lower-is-better", help="For a metric that does not state it itself."),
     ] = None,
+    target: Annotated[
+        float | None, typer.Option(metavar="SCORE", help="Count simulated time to this score, such as 0.8.")
+    ] = None,
 ) -> None:
     """Write report.html, with its tables and figures beside it."""
     from fedjax_sim.analysis import report
 
     down = rows.split(",") if rows else None
-    print(
-        report(
-            folder, rows=down, columns=columns, metric=metric, reference=reference, higher_is_better=higher_is_better
-        )
-    )
+    scoring: dict[str, Any] = {"metric": metric, "higher_is_better": higher_is_better, "target": target}
+    print(report(folder, rows=down, columns=columns, reference=reference, **scoring))
 
 
 @app.command("list")

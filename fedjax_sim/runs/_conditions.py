@@ -15,9 +15,10 @@ Conditions = dict[str, list[str]]
 
 SCORED_ROWS, CLIENT_ROWS, VALIDATION_ROWS = ROWS = ("scored rows", "clients' rows", "validation rows")
 SOURCE = "source"
+ROUNDS = "rounds"
 
 # These state the problem, and the others how it is solved. Swept or not, they may differ only by what is compared.
-_PROBLEM = ("data", "partition", "corrupt", "holdout", "attack", "seed")
+_PROBLEM = ("data", "partition", "corrupt", "holdout", "attack", "devices", "seed")
 _NO_CONDITION = ("rounds", "engine", "callback", "plugin_folder", "written_in")
 _ALSO_SETS = {"partition": "data.split_by", "client.epochs": "client.steps", "client.steps": "client.epochs"}
 _PLUG_IN = "plug-in "
@@ -50,10 +51,11 @@ def conditions_of(
     config: Mapping[str, Any], checksums: Mapping[str, Any], rows: Mapping[str, str | None], swept: Swept
 ) -> Conditions:
     """`checksums` and `rows` are those of a run's summary."""
-    conditions = {"rounds": [str(config["rounds"])]}
+    conditions = {ROUNDS: [str(config["rounds"])]}
     conditions |= {name: [_short(checksum)] for name, checksum in rows.items() if checksum and name in ROWS}
     conditions |= {_PLUG_IN + name: [_short(checksum)] for name, checksum in checksums.get("plugins", {}).items()}
     contents = {"data": rows.get(SOURCE), "initial_weights": checksums.get("initial_weights")}
+    contents["devices"] = {key: file for key, file in checksums.get("files", {}).items() if key.startswith("devices")}
     everything = swept.tuned.union(*swept.axes.values())
     for section, value in config.items():
         free = swept.tuned if section in _PROBLEM else everything
@@ -71,17 +73,21 @@ def conditions_of_run(run: RunRecord, swept: Swept) -> Conditions | None:
     return conditions_of(run.config, checksums, run.summary.get("rows") or _rows_in_format_1(run), swept)
 
 
-def unlike(one: Conditions, other: Conditions, compared: str, rows: Collection[str] = ()) -> str | None:
+def unlike(
+    one: Conditions, other: Conditions, compared: str, rows: Collection[str] = (), ignored: Collection[str] = ()
+) -> str | None:
     """The first condition in which two runs differ, other than by the key that is `compared`.
 
     Args:
         rows: those of `ROWS` that the score in question comes from.
+        ignored: conditions that have no bearing on that score.
     """
     compared = compared.removeprefix("sweep.")  # the column of an axis that is named like a metric
     for name in one | other:
         (first, *free), (second, *also_free) = one.get(name, [""]), other.get(name, [""])
         if (
             first == second
+            or name in ignored
             or (name in ROWS and name not in rows)
             or (name.startswith(_PLUG_IN) and "" in (first, second))
         ):

@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+from pydantic import FiniteFloat
+
+from fedjax_sim._options import check_value
 from fedjax_sim.analysis._results import Source
 from fedjax_sim.analysis._study import Layout, lay_out
 
@@ -14,6 +17,7 @@ def report(
     metric: str | None = None,
     reference: str | None = None,
     higher_is_better: bool | None = None,
+    target: float | None = None,
 ) -> Path:
     """Write `report.html`, `tables/` and `figures/` in a run or sweep folder, finished or not. Return the page's path.
 
@@ -23,8 +27,10 @@ def report(
         metric: a numeric column of `results`. By default the main score.
         reference: the label that the others are compared with, or `key=label`. By default FedAvg, or the first.
         higher_is_better: for a `metric` that states no direction. Without one, nothing is ranked.
+        target: the main score to which simulated time is counted, in place of `evaluation.target` or the shared one.
     """
-    study = lay_out(path, rows, columns, metric, reference, higher_is_better)
+    target = check_value(FiniteFloat | None, target, "target")
+    study = lay_out(path, rows, columns, metric, reference, higher_is_better, target)
     from fedjax_sim.analysis._report._page import write_report
 
     return write_report(study)

@@ -7,10 +7,11 @@ import pandas as pd
 from fedjax_sim.analysis._axes import label_text
 from fedjax_sim.analysis._report._table import Entry, Row, Table, arrange, keyed, mean_entry, short, verdict_entry
 from fedjax_sim.analysis._results import column_of
-from fedjax_sim.analysis._scores import main_score, score_named
+from fedjax_sim.analysis._scores import TARGET, TIME, main_score, score_in, score_named
 from fedjax_sim.analysis._statistics import (
     COUNTS,
     NOT_COMPARABLE,
+    NOT_REACHED,
     leaders,
     paired_differences,
     positions_by,
@@ -26,7 +27,8 @@ def main_table(study: Study, *, with_winners: bool = False) -> Table:
     score, keys = study.metric, study.rows + study.columns
     summary = summarise(study.runs, keys, score.column)
     cells = keyed(summary, keys)
-    entries = {labels: mean_entry(row, score.text) for labels, row in cells.items()}
+    missing = NOT_REACHED if score.column == TIME else "undefined"
+    entries = {labels: mean_entry(row, score.text, missing) for labels, row in cells.items()}
     caption = f"{score.label}{_when(study) if score == study.curve else ''}. {trials_caption(study)}"
     ranked = study.reference and score.higher_is_better is not None
     if ranked:
@@ -40,7 +42,7 @@ def main_table(study: Study, *, with_winners: bool = False) -> Table:
         caption += " Runs that differ in their rows or their length are not ranked." * bool(unlike)
     elif study.reference:
         caption += " Nothing is ranked, as this metric does not state which way is better."
-    caption += _personalised_note(study)
+    caption += _personalised_note(study) + _time_note(study)
     if with_winners and study.choices:
         for labels, runs in study.groups(keys).items():
             notes = [entries[labels].note, _winner_note(study, study.runs["run"].iloc[runs[0]])]
@@ -67,7 +69,7 @@ def main_table(study: Study, *, with_winners: bool = False) -> Table:
     return table
 
 
-def paired_table(study: Study) -> Table | None:
+def paired_table(study: Study, name: str = "paired") -> Table | None:
     if not study.reference:
         return None
     score = study.metric
@@ -91,7 +93,7 @@ def paired_table(study: Study) -> Table | None:
     entries = {labels: entry(row) for labels, row in keyed(data, study.rows + study.columns).items()}
     header, _, _, body = arrange(study, entries, "Difference")
     caption = f"Mean difference in {score.name} from {study.reference} over runs that share a seed"
-    caption += ", in percentage points. " if score.percent else ". "
+    caption += ", in percentage points. " if score.percent else ", in simulated seconds. " if score.unit else ". "
     if comparisons := int((data["pairs"] > 1).sum()):
         corrected = f", corrected for {comparisons} comparisons (Bonferroni)" if comparisons > 1 else ""
         caption += f"Brackets hold 95% t intervals{corrected}. A tie is an interval that includes zero: these trials "
@@ -102,8 +104,11 @@ def paired_table(study: Study) -> Table | None:
         caption += "One trial gives no interval: sweep over several seeds to tell a win from noise."
     if data["verdict"].isin(COUNTS).any():
         caption += " A count of runs that did not finish covers both sides."
-    caption += _personalised_note(study)
-    return Table("paired", f"Paired difference from {study.reference}", caption, header, body, len(study.rows), data)
+    if (data["verdict"] == NOT_REACHED).any():
+        caption += " Where a run on either side did not reach the target there is no verdict: give it more rounds."
+    caption += _personalised_note(study) + _time_note(study)
+    title = f"Paired difference {f'in {score.name} ' * (score.column == TIME)}from {study.reference}"
+    return Table(name, title, caption, header, body, len(study.rows), data)
 
 
 def tuning_table(study: Study) -> Table | None:
@@ -162,9 +167,22 @@ def _personalised_note(study: Study) -> str:
     return f" {'Each of' if len(names) > 1 else 'The method'} {', '.join(names)}{note}" if names else ""
 
 
-def _badness(row: Row, study: Study) -> tuple[float, bool, float]:
+def _time_note(study: Study) -> str:
+    if study.metric.column != TIME:
+        mixed = TIME in study.runs and study.reference
+        return " A round of one protocol is not a round of another: compare those by simulated time." if mixed else ""
+    main, targets = score_in(study.runs), study.runs[TARGET].dropna()
+    if targets.empty:
+        return ""
+    span = " to ".join(
+        dict.fromkeys(main.text(target) + "%" * main.percent for target in (targets.min(), targets.max()))
+    )
+    return f" The target {main.name} is {span}."
+
+
+def _badness(row: Row, study: Study) -> tuple[float, bool, int, float]:
     no_mean = math.isnan(row["mean"])
-    return row["diverged"] + row["failed"], no_mean, 0 if no_mean else -study.metric.sign * row["mean"]
+    return row["diverged"] + row["failed"], no_mean, row["missing"], 0 if no_mean else -study.metric.sign * row["mean"]
 
 
 def _add_margin(table: Table, title: str, entries: list[Entry], as_column: bool) -> None:

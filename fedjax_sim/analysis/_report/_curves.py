@@ -1,4 +1,4 @@
-"""Learning curves: the score against rounds, megabytes and seconds, with a band over trials."""
+"""Learning curves: the score against rounds, megabytes, seconds and simulated time, with a band over trials."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from fedjax_sim.analysis._metrics import evaluated
 from fedjax_sim.analysis._report._canvas import Plot, add_legend, label_axes, looks_of, pages, panels
 from fedjax_sim.analysis._report._table import describe
+from fedjax_sim.analysis._scores import TARGET, main_score
 from fedjax_sim.analysis._study import Study
 
 Curve = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -18,7 +19,9 @@ _ALONG = {
     "round": ("curves", "Round", "by round"),
     "mb": ("communication", "Communication (MB)", "against the megabytes sent in both directions"),
     "seconds": ("time", "Training time (s)", "against training time, without compilation and evaluation"),
+    "clock": ("simulated_time", "Simulated time (s)", "against simulated time"),
 }
+_TARGET_LINE: dict[str, Any] = {"color": "#888888", "ls": (0, (2, 2)), "lw": 1}
 _STRAY = {"ls": ":", "lw": 0.9, "marker": "x", "markevery": [-1]}
 
 
@@ -37,6 +40,9 @@ def curve_plots(study: Study, along: str) -> Iterator[Plot]:
         caption += " A line is the mean over finished trials, and its band one standard deviation."
     if along == "mb" and not all(spends):
         caption += " A method that sends nothing is a level line at its final score."
+    if along == "clock" and "seed" in study.runs:
+        caption += " A trial that has ended keeps its last score."
+    shows_target = along == "clock" and study.curve.column == main_score(study.runs)
 
     looks = looks_of(study.labels[series], study.baselines)
     labels, done = study.runs[series].tolist(), (study.runs["status"] == "done").tolist()
@@ -46,7 +52,11 @@ def curve_plots(study: Study, along: str) -> Iterator[Plot]:
         legend = dict(looks) if len(looks) > 1 else {}
         for ax, setting in zip(axes, page, strict=True):
             for label, look in looks.items():
-                _draw_band(ax, [curves[at] for at in started[setting] if done[at] and labels[at] == label], look)
+                trials = [curves[at] for at in started[setting] if done[at] and labels[at] == label]
+                _draw_band(ax, _at_equal_times(trials) if along == "clock" else trials, look)
+            if shows_target and len(targets := study.runs[TARGET].iloc[started[setting]].dropna()):
+                ax.axhline(targets.mean() * study.curve.scale, **_TARGET_LINE)
+                legend["target" if targets.nunique() == 1 else "mean target"] = _TARGET_LINE
             if ax.lines and study.curve.scale != 100:
                 ax.set_ylim(ax.get_ylim())  # or a run on its way to infinity would flatten every finished curve
             for at in (at for at in started[setting] if not done[at]):
@@ -68,6 +78,13 @@ def mean_curve(curves: list[Curve]) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     by_round = all(np.array_equal(rounds, cost) for rounds, cost, _ in curves)
     sd = scores.std(axis=0, ddof=1) if len(curves) > 1 else np.zeros(len(grid))
     return grid if by_round else costs.mean(axis=0), scores.mean(axis=0), sd
+
+
+def _at_equal_times(curves: list[Curve]) -> list[Curve]:
+    """Trials meet other devices, so their rounds end at other times. They are averaged once all have a score."""
+    first = max((times[0] for _, times, _ in curves), default=0)
+    grid = np.unique(np.concatenate([[first], *(times[times > first] for _, times, _ in curves)]))
+    return [(grid, grid, np.interp(grid, times, scores)) for _, times, scores in curves]
 
 
 def _curves(study: Study, along: str) -> dict[int, Curve]:

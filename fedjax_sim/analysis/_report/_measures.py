@@ -11,10 +11,10 @@ import pandas as pd
 from fedjax_sim.analysis import _metrics as metrics
 from fedjax_sim.analysis._report._comparison import trials_caption
 from fedjax_sim.analysis._report._table import Entry, Table, arrange, keyed, mean_entry
-from fedjax_sim.analysis._results import cost_to_shared_target
-from fedjax_sim.analysis._scores import main_score, number, score_named
+from fedjax_sim.analysis._scores import TIME, main_score, number, score_named
 from fedjax_sim.analysis._statistics import summarise
 from fedjax_sim.analysis._study import Study
+from fedjax_sim.analysis._targets import cost_to_shared_target
 
 _BUDGETS = (25, 50, 75, 100)
 
@@ -42,20 +42,34 @@ def convergence_tables(study: Study) -> list[Table]:
 def cost_tables(study: Study) -> Iterator[Table]:
     mb, seconds = (study.runs[cost].to_numpy() for cost in ("mb", "seconds"))
     measures = [
-        Measure("mb", "Total MB", "Megabytes count both directions.", mb, _amounts(mb)),
-        Measure(
-            "seconds", "Total seconds", "Seconds leave out compilation and evaluation.", seconds, _amounts(seconds)
-        ),
+        Measure("mb", "Total MB", "Megabytes count both directions.", mb, amounts(mb)),
+        Measure("seconds", "Total seconds", "Seconds leave out compilation and evaluation.", seconds, amounts(seconds)),
     ]
     if study.reference and study.curve.higher_is_better is not None:
         meaning = "The target is the shared one, 90% of the best score of any method in that setting and trial."
         for cost, title, note in (("mb", "MB to target", meaning), ("seconds", "Seconds to target", "")):
             values = _to_shared_target(study, cost)
-            measures.append(Measure(f"{cost}_to_target", title, note, values, _amounts(values), "not reached", True))
+            measures.append(Measure(f"{cost}_to_target", title, note, values, amounts(values), "not reached", True))
+    if TIME not in study.runs:  # or they stand beside the simulated time
+        measures += job_measures(study)
     yield across_table(study, "cost", "Cost", measures, [*study.settings, study.method])
     for cost, unit in (("mb", "MB"), ("seconds", "seconds")):
         if (study.runs[cost] > 0).any():
-            yield _budget_table(study, cost, unit)
+            yield budget_table(study, cost, unit)
+
+
+def job_measures(study: Study) -> list[Measure]:
+    """What became of the jobs, where runs log them."""
+    if "updates" not in study.runs or "discarded" not in study.runs:
+        return []
+    updates, discarded = (study.runs[name].to_numpy() for name in ("updates", "discarded"))
+    meaning = (
+        "Updates are the jobs that counted, whole or in part. Compute is in rows, and that of the others is discarded."
+    )
+    return [
+        Measure("updates", "Updates", meaning, updates, functools.partial(number, form=",.0f"), "not logged"),
+        Measure("discarded", "Compute discarded (%)", "", discarded, score_named("discarded").text, "not logged"),
+    ]
 
 
 def fairness_tables(study: Study) -> Iterator[Table]:
@@ -153,7 +167,7 @@ def _grid_table(study: Study, measure: Measure) -> Table:
     return Table(measure.name, measure.title, caption, header, body, len(study.rows), summary)
 
 
-def _budget_table(study: Study, cost: str, unit: str) -> Table:
+def budget_table(study: Study, cost: str, unit: str) -> Table:
     totals = np.full(len(study.runs), math.nan)
     for positions in study.groups(study.settings).values():
         spent = study.runs.iloc[positions].groupby(study.method)[cost].mean()
@@ -172,7 +186,7 @@ def _budget_table(study: Study, cost: str, unit: str) -> Table:
     table = across_table(study, f"budget_{cost}", title, [within(share) for share in _BUDGETS], keys)
     table.header.insert(len(keys), f"Full budget ({unit})")
     full = {labels: totals[positions[0]] for labels, positions in study.groups(keys).items()}
-    for row, text in zip(table.body, map(_amounts(totals), full.values()), strict=True):
+    for row, text in zip(table.body, map(amounts(totals), full.values()), strict=True):
         row.insert(len(keys), Entry(text))
     table.data["full_budget"] = [full[labels] for labels in table.data[keys].itertuples(index=False, name=None)]
     whose = f"{study.reference}'s mean total in the setting, or else the largest" if study.reference else "the total"
@@ -186,7 +200,7 @@ def _summary(study: Study, measure: Measure, keys: list[str]) -> pd.DataFrame:
     return summarise(runs[~study.runs["centralised"]] if measure.rivals_only else runs, keys, "measure")
 
 
-def _amounts(values: np.ndarray) -> Callable[[float], str]:
+def amounts(values: np.ndarray) -> Callable[[float], str]:
     """One number of decimals for a whole column: enough for three digits of a typical value."""
     typical = np.median(values[values > 0]) if (values > 0).any() else 100
     return functools.partial(number, form=f",.{max(0, 2 - math.floor(math.log10(typical)))}f")

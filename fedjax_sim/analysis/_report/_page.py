@@ -18,6 +18,7 @@ from fedjax_sim.analysis._report._curves import curve_plots
 from fedjax_sim.analysis._report._formats import write_table
 from fedjax_sim.analysis._report._levels import level_plots
 from fedjax_sim.analysis._report._table import Table
+from fedjax_sim.analysis._report._time import time_section
 from fedjax_sim.analysis._sites import site_comparison
 from fedjax_sim.analysis._study import Study
 from fedjax_sim.analysis._style import save_figure, styled
@@ -91,6 +92,7 @@ def _sections(study: Study) -> Iterator[tuple[str, Iterable[Part]]]:
         yield _clients.client_table(study) if single else None
 
     any_done = (study.runs["status"] == "done").any()
+    yield "Simulated time", time_section(study)
     yield "Is federating worth it?", sites()
     yield "Results", results()
     yield "Convergence", convergence()
