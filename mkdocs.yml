@@ -44,6 +44,7 @@ plugins:
 
 nav:
   - Home: index.md
+  - installing.md
   - coming-from-flower.md
   - Running:
       - config.md

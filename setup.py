@@ -1,5 +1,9 @@
-"""Builds the C++ kernels, once for each instruction set. If that fails, the install goes on and XLA does the work."""
+"""Builds the C++ kernels, once for each instruction set.
 
+If that fails, the install goes on and XLA does the work, unless FEDJAX_SIM_KERNEL is `native`.
+"""
+
+import os
 import platform
 from importlib.util import find_spec
 from pathlib import Path
@@ -25,7 +29,8 @@ setup(
             depends=sorted(header.as_posix() for header in SOURCE.glob("*.h")),
             extra_compile_args=FLAGS + headers + flags,
             language="c++",
-            optional=True,
+            optional=os.environ.get("FEDJAX_SIM_KERNEL", "").strip().lower() != "native",
+            py_limited_api=True,  # ctypes opens them, and they call nothing in Python, so they serve every version
         )
         for name, flags in BUILDS.items()
     ],
