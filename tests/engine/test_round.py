@@ -32,7 +32,7 @@ def changing(change):
     [
         (changing(lambda u: u - 0.01), 0.1, "variance batch_stats/norm/var negative"),
         (changing(lambda u: u / 0), 0.1, "aggregate of batch_stats/norm/mean is infinite or NaN"),
-        (a.fedavg(server=optax.sgd(1e38)), 1e7, "the server's step made params/Dense_0/"),
+        (a.fedavg(server=optax.sgd(np.inf)), 0.1, "the server's step made params/Dense_0/"),
         (a.fedavg(), 1e38, "local training on client"),
         (a.local(), 1e38, "made params/"),
         (changing(lambda u: u), 0.1, None),
