@@ -10,6 +10,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import numpy as np
+import pandas as pd
 
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms._local_rule import Variables
@@ -23,7 +24,8 @@ from fedjax_sim.experiment._build import Builder
 from fedjax_sim.experiment._plugins import exit_is_failure
 from fedjax_sim.experiment._progress import display
 from fedjax_sim.experiment._run import execute
-from fedjax_sim.experiment._training import Progress, describe
+from fedjax_sim.experiment._standing import Progress
+from fedjax_sim.experiment._training import describe
 from fedjax_sim.models._eager import cached_eagerly
 from fedjax_sim.models._network import adapt
 from fedjax_sim.models._transfer import Transfer, frozen_features, trainable
@@ -50,7 +52,12 @@ class Run:
     def __init__(self, path: PathLike) -> None:
         record = read_run(Path(path))
         self.path, self.config, self.summary = record.path, follow_move(record.config, record.path), record.summary
-        self.history, self.clients = record.history, record.clients
+        self.history, self.clients, self._record = record.history, record.clients, record
+
+    @property
+    def jobs(self) -> pd.DataFrame:
+        """Its jobs.csv. Empty for a plain run, which logs none."""
+        return self._record.jobs
 
     @property
     def variables(self) -> Variables:
@@ -72,7 +79,8 @@ class Run:
         number = client_number(client, self.clients["name"].tolist())
         if not _parts.algorithm(self._resolved_parts, Path(self.config["plugin_folder"])).local.personal:
             return self._checkpoint.with_private_layers_of(number)
-        simulation, state = self._restored
+        simulation, initial = self._simulation
+        state = self._checkpoint.state(initial, simulation._fresh, only=[number])
         return simulation.client_variables(state, number)
 
     def predict(self, inputs: Any, *, client: int | str | None = None, prepared: bool = False) -> np.ndarray:
@@ -111,7 +119,7 @@ class Run:
     def _checkpoint(self) -> _checkpoints.Checkpoint:
         if (checkpoint := _checkpoints.restore(self.path)) is None:
             raise InputError(f"{self.path} has no checkpoint, and so no model: it was dropped, or not yet written")
-        return checkpoint.kept
+        return checkpoint
 
     @cached_eagerly
     def _resolved_parts(self) -> _config.Config:
@@ -119,13 +127,13 @@ class Run:
         return dict.fromkeys(self.config) | {"algorithm": self.config["algorithm"]}
 
     @cached_eagerly
-    def _restored(self) -> tuple[Any, Any]:
+    def _simulation(self) -> tuple[Any, Any]:
         """A rule's personal models come from its memories, whose form depends on the data's shape and not its rows."""
         config = _config.resolve(self.config, self.path)
         config |= dict.fromkeys(["initial_weights", "early_stopping", "callback"])
         config["evaluation"] |= {"finetune_epochs": 0}
         simulation = Builder().training(config, blank_clients(self._data, self.clients["size"].to_numpy())).simulation
-        return simulation, self._checkpoint.state(simulation.init(), simulation._fresh)
+        return simulation, simulation.init()
 
 
 def whole_model(run: Run, client: int | str | None, option: str) -> Variables:

@@ -121,7 +121,7 @@ def test_arrays_can_have_groups(tmp_path):
 
 
 @pytest.mark.parametrize("spelt", ["P-{}".format, int])
-@pytest.mark.parametrize("more", [{}, {"time": "visit"}])
+@pytest.mark.parametrize("more", [{}, {"time": "visit"}, {"time": "visit", "task": "regression"}])
 def test_a_repeated_id_is_a_group_whatever_it_is_called(load_table, spelt, more):
     frame = visits().assign(visit=np.arange(2000) % 10)
     data = load_table(frame.assign(patient=frame.patient.map(spelt)).rename(columns={"patient": "q"}), **more)
@@ -135,6 +135,7 @@ def test_a_repeated_id_is_a_group_whatever_it_is_called(load_table, spelt, more)
         (200, lambda f: f.sample(frac=1, random_state=0), {}),
         (200, lambda f: f.assign(patient=f.patient * 7919 % 10007, y=f.patient**2 % 97), {"task": "regression"}),
         (200, lambda f: f.assign(y=f.patient < 100).sample(frac=1, random_state=0), {}),
+        (200, lambda f: f.assign(patient=np.sin(f.patient)).sample(frac=1, random_state=0), {}),
         (40, lambda f: f.assign(patient=f.patient.map("P-{}".format)), {}),
         (12, lambda f: f.assign(patient=f.patient.map("P-{}".format)), {}),
         (30, lambda f: f, {"split_by": "patient"}),
@@ -208,6 +209,8 @@ def test_a_test_file_loses_the_rows_that_training_knows(load_table, tmp_path):
 COUNTERS = {
     "plain": lambda f: f.assign(q=np.arange(300)),
     "falling with gaps": lambda f: f.assign(q=-np.cumsum(np.random.default_rng(0).integers(1, 900, 300))),
+    "in halves": lambda f: f.assign(q=np.arange(300) / 2),
+    "a stamp": lambda f: f.assign(q=pd.date_range("2024-01-01", periods=300, freq="7h")),
     "shuffled since": lambda f: f.assign(q=np.arange(300)).sample(frac=1, random_state=0),
     "starting again at each site": lambda f: f.assign(q=np.arange(300) % 100, y=np.arange(300) % 100 < 50),
 }
@@ -217,13 +220,13 @@ COUNTERS = {
 def test_a_row_counter_is_no_input(load_table, way):
     frame = COUNTERS[way](visits(300, 1).drop(columns="patient").sort_values("y"))
     assert list(load_table(frame).report["dropped_columns"]) == ["q"]
-    assert load_table(frame, numeric="q").x_train.shape[1] == 7
+    assert load_table(frame, **{"dates" if way == "a stamp" else "numeric": "q"}).x_train.shape[1] > 6
 
 
 def save_months(folder, starts):
     for number, start in enumerate(starts):
         t = np.arange(start, start + 50)
-        pd.DataFrame({"t": t, "a": np.sin(t), "y": t}).to_csv(folder / f"part{9 - number}.csv", index=False)
+        pd.DataFrame({"t": t, "a": np.sin(t + number / 8), "y": t}).to_csv(folder / f"part{9 - number}.csv", index=False)
     return {"path": folder, "target": "y", "task": "regression", "time": "t"}
 
 

@@ -67,7 +67,7 @@ def test_columns_to_drop_and_to_split_by(load_table, patients):
 def test_a_patient_stays_on_one_side(load_table):
     ids = 10**17 + np.arange(100) % 20  # as floats, these would merge into two or three
     data = load_table(
-        pd.DataFrame({"patient": ids, "a": np.arange(100) / 8, "y": np.arange(100) // 50}), group="patient"
+        pd.DataFrame({"patient": ids, "a": np.sin(np.arange(100) ** 2), "y": np.arange(100) // 50}), group="patient"
     )
     train, test = set(data.columns["patient"].tolist()), set(data.test_columns["patient"].tolist())
     assert (len(train), len(test), train | test, data.x_train.shape[1]) == (16, 4, set(ids.tolist()), 1)
@@ -188,12 +188,12 @@ def test_real_smartwatch_recordings_by_subject(real_data, tmp_path):
 
 
 def test_a_test_file_need_not_name_the_clients(load_table, patients, tmp_path):
-    patients.drop(columns="site").assign(cost=0).to_csv(tmp_path / "test.csv", index=False)
+    patients[:5].drop(columns="site").assign(cost=0).to_csv(tmp_path / "test.csv", index=False)
     options = {"test_path": tmp_path / "test.csv", "split_by": "Site"}
     data = load_table(patients, **options)
     clients = fs.partition.natural(data, column="site")
     assert clients.names == tuple(sorted(set(patients.site))) and clients.test_owner is None
-    np.testing.assert_array_equal(data.x_test[:, :4], data.x_train[:, :4])
+    np.testing.assert_array_equal(data.x_test[:, :4], data.x_train[:5, :4])
     with pytest.raises(fs.InputError, match=r"test.csv, line 2, column 'site'"):
         load_table(patients, **options, scale="per_client")
     with pytest.raises(fs.InputError, match=r"table.csv, line 5, column 'site'"):

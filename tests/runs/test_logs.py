@@ -9,7 +9,6 @@ import pytest
 import fedjax_sim as fs
 from fedjax_sim.cli._printing import describe_run
 from fedjax_sim.engine import RoundInfo
-from fedjax_sim.runs._records import read_run
 
 LOGS = ("history.csv", "aggregator_log.csv", "jobs.csv")
 
@@ -40,7 +39,7 @@ def long(config):
 
 
 def test_jobs_and_a_halt_are_recorded(before_round, long, tmp_path, federation, caplog):
-    run = read_run(fs.run(long, tmp_path).path)
+    run = fs.run(long, tmp_path)
     result = fs.simulate(federation, fs.models.Linear(3), rounds=20, evaluate_every=2)
     for one in (run, result):
         assert one.jobs["round"].tolist() == [1, 2, 2, 4, 5, 5, 7, 8, 8]
@@ -57,7 +56,7 @@ def test_jobs_and_a_halt_are_recorded(before_round, long, tmp_path, federation, 
 
 
 def test_a_plain_run_has_no_jobs(config, tmp_path):
-    run = read_run(fs.run(config, tmp_path).path)
+    run = fs.run(config, tmp_path)
     assert run.jobs.empty and not (tmp_path / "jobs.csv").exists()
     assert not {"updates", "discarded", "clock"} & set(run.history)
 
@@ -74,17 +73,17 @@ def test_logs_are_appended_and_resume_to_the_same_bytes_after_a_kill(before_roun
     assert seen[0] == seen[1] == seen[2] != seen[3]  # round 7 brings new columns
 
     for killed, rounds_run in ((tmp_path / "killed1", 2), (tmp_path / "killed4", 7)):
-        jobs = read_run(killed).jobs
+        jobs = fs.load_run(killed).jobs
         for name in (*LOGS, "checkpoints/journal.jsonl"):
             with (killed / name).open("a") as stream:
                 stream.write("8,0.")
         assert len(fs.load_run(killed).history) == rounds_run + 1
-        pd.testing.assert_frame_equal(read_run(killed).jobs, jobs)
+        pd.testing.assert_frame_equal(fs.load_run(killed).jobs, jobs)
     fs.run(long, tmp_path / "extended", {"rounds": 3})
     fs.run(long, tmp_path / "extended", {"rounds": 5})
     shutil.copytree(whole, tmp_path / "lost", ignore=shutil.ignore_patterns(*LOGS[1:]))
     with pytest.raises(fs.InputError, match=r"jobs\.csv is missing"):
-        _ = read_run(tmp_path / "lost").jobs
+        _ = fs.load_run(tmp_path / "lost").jobs
     for broken in ("killed1", "killed4", "extended", "lost"):
         fs.run(long, tmp_path / broken)
         for name in LOGS:

@@ -106,7 +106,7 @@ class Fitting:
         target = categories(rows.y, rows.class_names) if rows.class_names else rows.y
         insisted = insisted_on(table, self.options)
         if self.sides.ties.series is not None:  # a count that rises with time says nothing of later rows' labels
-            insisted |= {name for name, values in columns.items() if kind_of(values) == "number"}
+            insisted |= {name for name, values in columns.items() if kind_of(values) != "text"}
         return unfit_inputs(columns, target, fit, insisted)
 
     @property

@@ -97,7 +97,7 @@ def _from_json(text: IO[str], path: Path, request: Request) -> Cells:
     parts = content.values() if isinstance(content, dict) else content
     cells = len(parts) * len({key for part in parts if isinstance(part, dict) for key in part})
     _limits.refuse_above(_limits.unpacked(path.stat().st_size), 8 * cells, f"bytes in {path} when its gaps are filled")
-    return _from_frame(pd.DataFrame(content), str(path), request)
+    return _from_frame(pd.DataFrame(content).convert_dtypes(), str(path), request)
 
 
 def _from_frame(frame: pd.DataFrame, where: str, request: Request) -> Cells:

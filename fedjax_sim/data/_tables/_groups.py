@@ -5,6 +5,7 @@ found by their values, never by a column's name.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from fedjax_sim.data._tables._values import Values, kind_of
 _FEWEST_VALUES = 10  # a column with fewer is an ordinary category
 _LARGEST_SHARE = 0.15  # and so is one with a value on more of the rows than this
 _PAIRS = 5_000  # compared to measure a likeness
+_INPUTS_COMPARED = 20
 _SETTLED = "or set data.split: stratified if its rows may be on both sides"
 
 
@@ -33,8 +35,8 @@ class Pairs(NamedTuple):
     random: np.ndarray
 
     @classmethod
-    def of(cls, column: Values) -> "Pairs":
-        rng, codes = generator(0, "pairs"), pd.factorize(column, sort=True)[0]
+    def of(cls, column: Values, left_out: np.ndarray | bool = False) -> "Pairs":
+        rng, codes = generator(0, "pairs"), np.where(left_out, -1, pd.factorize(column, sort=True)[0])
         rows = sorted_shuffle(codes + 1, rng)[np.count_nonzero(codes < 0) :]
         equal = np.diff(codes[rows]) == 0
         same, neighbouring = (_sample(rows, np.flatnonzero(kind), rng) for kind in (equal, ~equal))
@@ -61,30 +63,37 @@ class Pairs(NamedTuple):
         )
 
 
-def find_groups(
-    table: Table, inputs: Sequence[str], aside: Collection[str], insisted: Collection[str], target: Values
+def find_ids(
+    table: Table,
+    suspects: Mapping[str, Values],
+    inputs: Mapping[str, Values],
+    aside: Collection[str],
+    target: Values,
+    copied: np.ndarray,
 ) -> dict[str, np.ndarray]:
-    """The columns among `inputs` that are plainly ids, as each row's group. One that may be an id is refused."""
+    """Those of `suspects` that are plainly ids, as each row's group. One that only may be an id is refused."""
     ids, doubtful = {}, {}
     classes = len(target.categories) if kind_of(target) == "text" else 0
-    for name in (*inputs, *aside):
-        if name in insisted or not _could_name_groups(column := table[name]):
+    repeats = (copied >= 0) & pd.Series(copied).duplicated().to_numpy()  # a copy is no further evidence
+    for name, column in suspects.items():
+        if not _could_name_groups(column):
             continue
-        pairs = Pairs.of(column)
+        pairs = Pairs.of(column, repeats)
+        others = [values for other, values in islice(inputs.items(), _INPUTS_COMPARED) if other != name]
         if name in aside:  # clients may well be skewed, but hardly have one label each
             if pairs.likeness(target) > 0.95 and pairs.values >= 2 * classes:
                 doubtful[name] = pairs.values
         elif is_id_text(column):
             small = 20 * pairs.values > len(table) and not table.in_test_files.any()  # cheap to keep whole
-            if small or pairs.likeness(target) > 0.3 or _alike_inputs(table, name, inputs, pairs):
+            if small or pairs.likeness(target) > 0.3 or _recognisable(pairs, others):
                 ids[name] = column.codes
-        elif _may_be_an_id(table, name, inputs, pairs, target) and pairs.values >= 2 * classes:
+        elif _may_be_an_id(column, pairs, target, others) and pairs.values >= 2 * classes:
             doubtful[name] = pairs.values
             if _numbers_blocks(column[np.argsort(table.numbers)], pairs.values):
                 ids[name] = pd.factorize(column)[0]
     if doubtful and not ids:
         name = max(doubtful, key=lambda name: doubtful[name])
-        option = "categorical" if kind_of(table[name]) == "text" else "numeric"
+        option = {"text": "categorical", "number": "numeric", "date": "dates"}[kind_of(table[name])]
         as_input = "" if name in aside else f"add it to data.{option} if it is an input, "
         raise InputError(
             f"rows with the same {name!r} ({doubtful[name]:,} values) have the same target far more than others do, "
@@ -134,7 +143,9 @@ def stretches(table: Table, inputs: Mapping[str, Values], target: Values, groups
     strata = strata_of(y, "classification" if classes else "regression")
     alike = _sample(sorted_shuffle(strata, rng), np.arange(len(y) - 1), rng)
     pairs = Pairs(0, *(each[:, : min(adjacent.shape[1], alike.shape[1])] for each in (adjacent, alike, alike)))
-    numbers = [values for values in inputs.values() if kind_of(values) == "number" and not _is_sorted(values)][:20]
+    numbers = [values for values in inputs.values() if kind_of(values) == "number" and not _is_sorted(values)][
+        :_INPUTS_COMPARED
+    ]
     if sum(pairs.likeness(values) > 0.8 for values in numbers) < max(2, len(numbers) / 2):
         return None
     runs = np.cumsum(np.append(False, changes | np.diff(table.in_test_files)))
@@ -160,24 +171,27 @@ def _is_sorted(numbers: np.ndarray) -> bool:
 
 
 def _could_name_groups(column: Values) -> bool:
-    if kind_of(column) == "date" or (kind_of(column) == "number" and not is_whole(column)):
-        return False
     counts = np.bincount(pd.factorize(column)[0] + 1)[1:]
+    if not _is_code(column) and 2 * len(counts) > len(column):
+        return False  # measurements, of which a few are equal by chance
     return len(counts) >= _FEWEST_VALUES and 1 < counts.max() <= max(2, _LARGEST_SHARE * len(column))
 
 
-def _may_be_an_id(table: Table, name: str, inputs: Sequence[str], pairs: Pairs, target: Values) -> bool:
-    """Its rows share their target, and not as a measurement's do. A category of few values must do so nearly always."""
-    if pairs.likeness(target) <= (0.3 if pairs.values >= 30 else 0.9):
+def _is_code(column: Values) -> bool:
+    return kind_of(column) == "text" or (kind_of(column) == "number" and is_whole(column))
+
+
+def _may_be_an_id(column: Values, pairs: Pairs, target: Values, others: Sequence[Values]) -> bool:
+    """Its rows share their target, and not as a measurement's do. Anything but many codes must do so nearly always."""
+    if pairs.likeness(target) <= (0.3 if pairs.values >= 30 and _is_code(column) else 0.9):
         return False
-    return pairs.likeness(target, abrupt=True) > 0.5 or _alike_inputs(table, name, inputs, pairs)
+    return pairs.likeness(target, abrupt=True) > 0.5 or _recognisable(pairs, others)
 
 
-def _alike_inputs(table: Table, name: str, inputs: Sequence[str], pairs: Pairs) -> bool:
-    """Whether rows with the same value can be recognised by their other inputs."""
-    others = [other for other in inputs if other != name][:20]
-    alike = sum(pairs.likeness(table[other], abrupt=True) > 0.7 for other in others)
-    return alike >= (2 if len(others) > 2 else 1)
+def _recognisable(pairs: Pairs, inputs: Sequence[Values]) -> bool:
+    """Whether rows with the same value have much the same in these other inputs too."""
+    alike = sum(pairs.likeness(values, abrupt=True) > 0.7 for values in inputs)
+    return alike >= (2 if len(inputs) > 2 else 1)
 
 
 def _numbers_blocks(column: Values, values: int) -> bool:

@@ -7,18 +7,19 @@ import pandas as pd
 
 from fedjax_sim.data import _limits
 from fedjax_sim.data._names import matching
+from fedjax_sim.data._tables._dates import seconds
 from fedjax_sim.data._tables._merging import Table
 from fedjax_sim.data._tables._options import Options
 from fedjax_sim.data._tables._series import mean_and_sd
 from fedjax_sim.data._tables._values import Values, kind_of
 
 _MOST_CATEGORIES = 100
-_FEWEST_COUNTED = 20  # fewer rising numbers could well be measurements
+_FEWEST_COUNTED = 10  # fewer rising numbers could well be measurements
 
 
 def insisted_on(table: Table, options: Options) -> set[str]:
     """The columns whose type the user stated, which are inputs even if they look like ids."""
-    patterns = (*options.categorical, *options.numeric, *filter(None, [options.time]))
+    patterns = (*options.categorical, *options.numeric, *options.dates, *filter(None, [options.time]))
     return {name for pattern in patterns for name in matching(pattern, table.columns)}
 
 
@@ -31,14 +32,14 @@ def unfit_inputs(
         values = column[rows]
         if pd.isna(values).all():
             unfit[name] = "empty in the training rows"
-        elif name in insisted or kind_of(values) == "date":
+        elif name in insisted:
             continue
         elif is_id_text(values):
             unfit[name] = f"{_distinct(values):,} different texts, like an id (data.categorical keeps it)"
         elif kind_of(values) == "text" and _distinct(values) == 1 and pd.notna(values).all():
             unfit[name] = "the same text in every training row"
-        elif kind_of(values) == "number" and _counts_rows(values[pd.notna(values)], sorted_parts):
-            unfit[name] = "whole numbers that count the rows, like an id (data.numeric keeps it)"
+        elif kind_of(values) != "text" and _counts_rows(values[pd.notna(values)], sorted_parts):
+            unfit[name] = "it counts the rows, like an id (data.numeric or data.dates keeps it)"
     return unfit
 
 
@@ -65,19 +66,23 @@ def _sorted_parts(target: Values) -> float:
     return float(min((steps < 0).sum(), (steps > 0).sum()))
 
 
-def _counts_rows(numbers: np.ndarray, sorted_parts: float) -> bool:
-    """Whether these are row numbers or ids. In a file that is or once was sorted by label, they give the label away."""
-    count = len(numbers)
-    span = float(numbers.max()) - float(numbers.min())
-    if min(count, span + 1) < _FEWEST_COUNTED or not is_whole(numbers):
-        return False
-    steps = np.diff(numbers.astype(np.float64))
+def _counts_rows(values: np.ndarray, sorted_parts: float) -> bool:
+    """Whether these are row numbers, ids or stamps. In a file that is or was sorted by label, they give it away."""
+    if values.dtype.kind == "i" and int(values.max()) - int(values.min()) < 2:
+        return False  # flags are common, and quick to rule out
+    numbers, count = seconds(values), len(values)
+    steps, span = np.diff(numbers), np.ptp(numbers)
     steps = steps if (steps > 0).sum() >= (steps < 0).sum() else -steps
     restarts, ties = int((steps < 0).sum()), int((steps == 0).sum())
-    if not restarts and not ties and span < 3 * count:
+    if count - ties < (2 if ties else 1) * _FEWEST_COUNTED:
+        return False
+    whole = kind_of(values) == "number" and is_whole(numbers)
+    # It rises along with the label, through the whole file or through each of a few long parts.
+    in_step = sorted_parts <= restarts + 1 and (not restarts or (not ties and count > 20 * (restarts + 1)))
+    if not whole:
+        return in_step and (kind_of(values) == "date" or (not ties and np.isclose(steps, steps.min()).mean() > 0.3))
+    if in_step or (not restarts and not ties and count >= 2 * _FEWEST_COUNTED and span < 3 * count):
         return True
-    if sorted_parts <= restarts + 1 <= count / _FEWEST_COUNTED and not (restarts and ties):
-        return count - ties >= _FEWEST_COUNTED  # it rises along with the label, in the file or in each of its parts
     # Among this many measurements in so small a range, some two would all but surely be equal.
     return count - 1 <= span < count**2 / 24 and len(np.unique(numbers)) == count
 

@@ -75,29 +75,37 @@ def _ties(table: Table, rows: Rows, options: Options) -> tuple[str, Ties]:
         groups = pd.factorize(table[options.group], sort=True)[0]
         if options.split is None and options.ordered and not _label_goes_with(groups, rows):
             return "chronological", in_time
+        if not groups.any() and options.test_path is None:
+            raise InputError("a grouped split needs at least two groups, and data.group has one value")
         return "grouped", Ties(groups)
-    if options.ordered and not rows.class_names:  # a series is meant to be recognised, and its next values foretold
+    if options.has_steps and not rows.class_names:  # such a series is meant to be recognised, and then continued
         return "chronological", in_time
 
-    insisted = insisted_on(table, options)
-    ids = _groups.find_groups(table, rows.inputs, set(rows.aside.values()) - {options.target}, insisted, target)
-    for name in ids:
+    insisted, every_row = insisted_on(table, options), np.ones(len(table), bool)
+    columns = {name: table[name] for name in rows.inputs}
+    unfit = unfit_inputs(columns, target, every_row, insisted)
+    inputs = {name: values for name, values in columns.items() if name not in unfit}
+    copies = _groups.copies([target, *inputs.values()])
+    aside = {name: table[name] for name in rows.aside.values() if name != options.target}
+    suspects = {name: values for name, values in (columns | aside).items() if name not in insisted}
+    if options.ordered and not rows.class_names:  # each host may have its level, unless that is all there is to know
+        suspects = {name: each for name, each in suspects.items() if _label_goes_with(pd.factorize(each)[0] + 1, rows)}
+    groupings = _groups.find_ids(table, suspects, inputs, aside, target, copies)
+    for name in groupings:
         table.drop(name, "an id, whose rows stay on one side (data.categorical or data.numeric keeps it)")
     if options.ordered:
-        groups = _groups.as_one_grouping(ids) if ids else None
-        together = groups is not None and _label_goes_with(groups, rows)
-        return ("grouped", Ties(groups, stratify=True)) if together else ("chronological", in_time)
-    inputs = {name: table[name] for name in rows.inputs if name not in ids}
-    unfit = unfit_inputs(inputs, target, np.ones(len(table), bool), insisted)
-    inputs = {name: values for name, values in inputs.items() if name not in unfit}
-    if ((copies := _groups.copies([target, *inputs.values()])) >= 0).any():
+        if groupings and _label_goes_with(groups := _groups.as_one_grouping(groupings), rows):
+            return "grouped", Ties(groups, stratify=True)
+        return "chronological", in_time
+
+    if (copies >= 0).any():
         table.notes.append(f"{(copies >= 0).sum():,} rows have exact copies, with which they stay on one side")
-        ids["copied rows"] = copies
-    groups = _groups.as_one_grouping(ids) if ids else np.arange(len(table))
+        groupings["copied rows"] = copies
+    groups = _groups.as_one_grouping(groupings) if groupings else np.arange(len(table))
     if (stretches := _groups.stretches(table, inputs, target, groups)) is not None:
         table.notes.append("each row is nearly equal to the next, so every stretch with one target stays on one side")
-        ids["stretches of rows"] = stretches
-    return ("grouped", Ties(_groups.as_one_grouping(ids), stratify=True)) if ids else ("stratified", Ties())
+        groups = _groups.as_one_grouping(groupings | {"stretches of rows": stretches})
+    return ("stratified", Ties()) if groups.max() == len(table) - 1 else ("grouped", Ties(groups, stratify=True))
 
 
 def _label_goes_with(groups: np.ndarray, rows: Rows) -> bool:

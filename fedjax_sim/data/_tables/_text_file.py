@@ -1,5 +1,6 @@
 """Text files: opening them within the limits, and reading those whose cells are separated by a character."""
 
+import codecs
 import contextlib
 import csv
 import io
@@ -18,10 +19,8 @@ _SEPARATORS = (";", ",", "\t", "|", " ")
 
 
 def open_text(source: Path | File, encoding: str) -> IO[str]:
-    text = io.TextIOWrapper(_open(source), encoding, newline="")
-    if text.read(1) != "\ufeff":
-        text.seek(0)
-    return text
+    encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding  # which passes over a BOM
+    return io.TextIOWrapper(_open(source), encoding, newline="")
 
 
 def _open(source: Path | File) -> IO[bytes]:
@@ -53,7 +52,8 @@ def from_text(source: Path | File, where: str, request: Request) -> Cells:
     separator = request.reading.separator or max(_SEPARATORS, key=lambda each: _fit(head, each, request))
     top = _top_rows(head, separator)
     header = _cells.find_header(top, request)
-    if max(map(len, top), default=0) < 2 and not (header.matches and request.reading.header is True):
+    is_target = header.matches and (request.reading.header is True or _cells.NUMERAL.fullmatch(head[0]))
+    if max(map(len, top), default=0) < 2 and not is_target:  # a series may be all that a file holds
         raise InputError(
             f"{where} reads as a single column, which starts {next(filter(str.strip, head)).strip()[:80]!r}. "
             f"Set data.separator, or data.skip_lines if the table starts lower down. The formats are {_cells.FORMATS}"

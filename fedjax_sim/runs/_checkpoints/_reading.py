@@ -31,10 +31,6 @@ class Checkpoint:
         self._kept = stored.rounds.index(self.notes.get("kept_round", stored.rounds[0]))
         self._model = stored.model(self._kept)
 
-    @property
-    def kept(self) -> "Checkpoint":
-        return self
-
     @functools.cached_property
     def private(self) -> set[Names]:
         """The paths of the variables that stay on the clients. The server's own copies are never trained."""
