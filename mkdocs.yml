@@ -59,6 +59,7 @@ nav:
   - Algorithms:
       - choosing-an-algorithm.md
       - algorithms.md
+      - protocols.md
       - devices.md
       - extending.md
   - Background:

@@ -5,7 +5,10 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
-SELECTOR_ARGUMENTS = ("key", "sizes", "last_loss", "probe", "rng", "round")
+SELECTOR_ARGUMENTS = (
+    *("key", "rng", "round", "sizes", "probe", "available", "over_selection", "job_seconds"),
+    *("last_round", "last_loss", "last_squared_loss"),
+)
 AGGREGATOR_EXTRAS = ("ids", "reports", "key", "sizes", "steps", "round", "variables", "learning_rate")
 
 

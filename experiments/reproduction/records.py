@@ -67,7 +67,7 @@ def over_seeds(results: pd.DataFrame) -> str:
 def with_published(ours: pd.Series, published: pd.Series, digits: int = 2) -> pd.Series:
     """Our text, followed in brackets by the published value of each cell that has one."""
     theirs = published.reindex(ours.index).map(f" ({{:.{digits}f}})".format, na_action="ignore")
-    return ours + theirs.astype("str").fillna("")
+    return ours + theirs.astype(object).where(theirs.notna(), "")
 
 
 def paired(

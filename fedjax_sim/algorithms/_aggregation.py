@@ -21,7 +21,7 @@ def initial_state(aggregator: Aggregator, variables: Tree, clients: int) -> Tree
         return None
     if not (isinstance(aggregator, tuple) and len(aggregator) == 2 and all(map(callable, aggregator))):
         raise InputError(f"an aggregator is a function or a pair (init, update) of functions, not {aggregator!r:.80}")
-    return _storable(aggregator[0](variables, clients))
+    return storable(aggregator[0](variables, clients), "the aggregator")
 
 
 def call(function: Callable[..., Any], extras: Extras, *arguments: Any) -> Any:
@@ -35,19 +35,30 @@ def aggregate(
     one = jax.tree.map(lambda u: jax.ShapeDtypeStruct(u.shape[1:], u.dtype), updates)
     if callable(aggregator):
         return shaped_like(one, call(aggregator, extras, updates, weights), "the aggregator"), None, {}
-    # A copy, so that `state[ids] += 1` cannot reach back into a state that is still to be saved or used again.
-    own = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, state)
-    result = call(aggregator[1], extras, updates, weights, own)
+    result = call(aggregator[1], extras, updates, weights, copied(state))
     if not (isinstance(result, tuple) and len(result) == 3 and isinstance(result[2], Mapping)):
         raise InputError("an aggregator with state must return (update, state, logs), where logs is a dict")
     update, after, logs = result
-    structures: list[Any] = [jax.tree.structure(tree) for tree in (state, after)]
+    return (
+        shaped_like(one, update, "the aggregator"),
+        next_state(state, after, "the aggregator"),
+        _logs(logs, len(weights)),
+    )
+
+
+def copied(state: Tree) -> Tree:
+    """So that `state[ids] += 1` cannot reach back into a state that is still to be saved or used again."""
+    return jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, state)
+
+
+def next_state(before: Tree, after: Tree, who: str) -> Tree:
+    structures: list[Any] = [jax.tree.structure(tree) for tree in (before, after)]
     if structures[0] != structures[1]:
         raise InputError(
-            f"the aggregator's state must keep the structure that init gave it, {structures[0]}, "
+            f"{who}'s state must keep the structure that init gave it, {structures[0]}, "
             f"so that a checkpoint can restore it; it became {structures[1]}"
         )
-    return shaped_like(one, update, "the aggregator"), _storable(after), _logs(logs, len(weights))
+    return storable(after, who)
 
 
 def shaped_like(wanted: Tree, found: Tree, who: str) -> Tree:
@@ -64,14 +75,19 @@ def shaped_like(wanted: Tree, found: Tree, who: str) -> Tree:
     for path, leaf in shapes.items():
         if np.shape(returned[path]) != leaf.shape:
             raise InputError(f"{who} returned shape {np.shape(returned[path])} for {path}, which needs {leaf.shape}")
-    return jax.tree.unflatten(jax.tree.structure(wanted), (np.asarray(returned[path], np.float32) for path in shapes))
+    return jax.tree.unflatten(jax.tree.structure(wanted), (_in_float32(returned[path]) for path in shapes))
 
 
-def _storable(state: Tree) -> Tree:
+def _in_float32(leaf: Any) -> Any:
+    """It stays on the side of NumPy or JAX where it is."""
+    return leaf.astype(np.float32) if isinstance(leaf, jax.Array) else np.asarray(leaf, np.float32)
+
+
+def storable(state: Tree, who: str) -> Tree:
     for path, leaf in jax.tree.leaves_with_path(state):
         if not is_key(leaf) and np.asarray(leaf).dtype.kind in "OSU":
             raise InputError(
-                f"the aggregator's state{jax.tree_util.keystr(path)} is a {type(leaf).__name__}; "
+                f"{who}'s state{jax.tree_util.keystr(path)} is a {type(leaf).__name__}; "
                 "a checkpoint holds only numbers and arrays"
             )
     return state

@@ -20,6 +20,10 @@ from fedjax_sim.algorithms import _weiszfeld
 from fedjax_sim.algorithms._local_rule import Tree
 
 
+class TooFewUpdates(InputError):
+    """Before training this refuses the run. In a round that has lost clients, it leaves the model as it was."""
+
+
 class StatefulAggregator(NamedTuple):
     """An aggregator that keeps state across rounds, or logs. Any pair of such functions will do.
 
@@ -65,7 +69,7 @@ def trimmed_mean(updates: Tree, weights: jax.Array, *, trim: Annotated[float, Fi
     rows, _, unflatten = _present(updates, weights)
     m = len(rows)
     if trim and m < 3:
-        raise InputError(
+        raise TooFewUpdates(
             f"trimmed_mean drops a value at either end, so it needs at least 3 clients a round, and has {m}; "
             "select more clients, or set trim to 0"
         )
@@ -86,9 +90,9 @@ def multi_krum(updates: Tree, weights: jax.Array, *, f: Whole, keep: Count | Non
     rows, shares, unflatten = _present(updates, weights)
     m = len(rows)
     if m < 2 * f + 3:
-        raise InputError(f"Krum with f = {f} needs at least 2f + 3 = {2 * f + 3} clients a round, and has {m}")
+        raise TooFewUpdates(f"Krum with f = {f} needs at least 2f + 3 = {2 * f + 3} clients a round, and has {m}")
     if keep and keep > m:
-        raise InputError(f"multi_krum cannot keep {keep} of {m} updates")
+        raise TooFewUpdates(f"multi_krum cannot keep {keep} of {m} updates")
     squared = np.sort(squareform(pdist(rows, "sqeuclidean")), axis=1)  # column 0 is the distance to itself
     best = np.argsort(squared[:, 1 : m - f - 1].sum(axis=1), kind="stable")[: keep or m - f]
     return unflatten(_weiszfeld.average(rows[best], shares[best]))

@@ -4,6 +4,7 @@ from typing import Any, Literal, Unpack
 
 import jax
 import optax
+from jax.tree_util import Partial
 from optax import tree
 
 from fedjax_sim._options import Positive, checked
@@ -23,18 +24,27 @@ def _step(gradient: Tree, h: Tree, params: Tree = None, *, participation: jax.Ar
     return tree.sub(h, gradient), h
 
 
+def _no_drift(w: Variables) -> Tree:
+    return tree.zeros_like(w["params"])
+
+
+def _run(lam: jax.Array, objective: str, client: Client, w: Variables, h: Tree, total: Tree) -> Outcome:
+    strength = lam / (client.population * client.share) if objective == "size" else lam
+    anchor = tree.sub(w["params"], h)
+    fit = client.train(w, proximal(strength, anchor))
+    return fit, tree.sub(fit.variables["params"], anchor), None, None
+
+
 @checked
 def feddyn(
     *, lam: Positive = 0.01, objective: Literal["size", "uniform"] = "size", **parts: Unpack[Parts]
 ) -> Algorithm:
     """A proximal term whose anchor moves to cancel each client's drift (Acar et al. 2021)."""
-
-    def run(client: Client, w: Variables, h: Tree, total: Tree) -> Outcome:
-        strength = lam / (client.population * client.share) if objective == "size" else lam
-        anchor = tree.sub(w["params"], h)
-        fit = client.train(w, proximal(strength, anchor))
-        return fit, tree.sub(fit.variables["params"], anchor), None, None
-
-    rule = LocalRule(lambda w: tree.zeros_like(w["params"]), run)
-    server = optax.GradientTransformationExtraArgs(tree.zeros_like, _step)
-    return with_parts(Algorithm(rule, server=server, weighting="uniform", fixed=_FIXED), **parts)
+    algorithm = Algorithm(
+        LocalRule(_no_drift, Partial(_run, lam, objective)),
+        server=optax.GradientTransformationExtraArgs(tree.zeros_like, _step),
+        weighting="uniform",
+        fixed=_FIXED,
+        needs_one_start="FedDyn's drifts are all measured from the server's one model",
+    )
+    return with_parts(algorithm, **parts)

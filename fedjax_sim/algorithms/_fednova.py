@@ -1,10 +1,11 @@
 """Wang, Liu, Liang, Joshi and Poor (2020). Tackling the objective inconsistency problem in federated optimization."""
 
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
 import jax
 import numpy as np
 import optax
+from jax.tree_util import Partial
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import NonNegative, checked
@@ -30,20 +31,28 @@ def _require_linear(optimizer: optax.GradientTransformation, params: Tree) -> No
         )
 
 
+def _run(mu: Any, client: Client, w: Variables, memory: Tree, total: Tree) -> Outcome:
+    fit = client.train(w, None if mu is None else proximal(mu, w["params"]))
+    rate = displacement(client.optimizer, w["params"])
+    work = displacement(client.optimizer, w["params"], fit.steps, mu=0.0 if mu is None else mu) / rate
+    return fit, memory, jax.numpy.where(rate > 0, work, fit.steps), None  # a schedule may reach a rate of 0
+
+
 @checked
 def fednova(
     *, mu: NonNegative = 0.0, effective_steps: Literal["weights", "steps"] = "weights", **parts: Unpack[Parts]
 ) -> Algorithm:
     """Normalises each update by the local work behind it (Wang et al. 2020)."""
 
-    def run(client: Client, w: Variables, memory: Tree, total: Tree) -> Outcome:
-        fit = client.train(w, proximal(mu, w["params"]) if mu else None)
-        rate = displacement(client.optimizer, w["params"])
-        work = displacement(client.optimizer, w["params"], fit.steps, mu=mu) / rate
-        return fit, memory, jax.numpy.where(rate > 0, work, fit.steps), None  # a schedule may reach a rate of 0
-
     def aggregate(updates: Tree, weights: jax.Array, reports: jax.Array, steps: np.ndarray) -> Tree:
         effective = weights @ (reports if effective_steps == "weights" else steps)
         return mean(updates, weights) | {"params": mean(updates["params"], effective * weights / reports)}
 
-    return with_parts(Algorithm(LocalRule(run=run), aggregate=aggregate, fixed=_FIXED, check=_require_linear), **parts)
+    algorithm = Algorithm(
+        LocalRule(run=Partial(_run, mu or None)),
+        aggregator=aggregate,
+        fixed=_FIXED,
+        needs_one_start="FedNova compares the work of updates that share a start",
+        check=_require_linear,
+    )
+    return with_parts(algorithm, **parts)

@@ -10,11 +10,12 @@ import optax
 from fedjax_sim._options import BelowOne, NonNegative, Positive, checked
 from fedjax_sim.algorithms._algorithm import Algorithm, Parts, with_parts
 from fedjax_sim.algorithms._local_rule import Tree
+from fedjax_sim.algorithms._numbers import at_rate
 
 
 def _adaptive(
-    accumulate: Callable[[jax.Array, jax.Array], jax.Array], rate: float, b1: float, eps: float, initial: float
-) -> Algorithm:
+    learning_rate: float, accumulate: Callable[..., jax.Array], b1: float, b2: float, eps: float, initial: float
+) -> optax.GradientTransformation:
     """Step by rate · M / (√V + ε). Optax's Adam and Yogi always correct for bias; the paper's do not."""
 
     def init(params: Tree) -> Tree:
@@ -22,16 +23,28 @@ def _adaptive(
 
     def update(gradient: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
         m = optax.tree.update_moment(gradient, state["m"], b1, order=1)
-        v = jax.tree.map(lambda v, g: accumulate(v, g * g), state["v"], gradient)
-        return jax.tree.map(lambda m, v: -rate * m / (jnp.sqrt(v) + eps), m, v), {"m": m, "v": v}
+        v = jax.tree.map(lambda v, g: accumulate(v, g * g, b2), state["v"], gradient)
+        return jax.tree.map(lambda m, v: -learning_rate * m / (jnp.sqrt(v) + eps), m, v), {"m": m, "v": v}
 
-    return Algorithm(server=optax.GradientTransformation(init, update))
+    return optax.GradientTransformation(init, update)
+
+
+def _summed(v: jax.Array, squared: jax.Array, b2: float) -> jax.Array:
+    return v + squared
+
+
+def _decayed(v: jax.Array, squared: jax.Array, b2: float) -> jax.Array:
+    return b2 * v + (1 - b2) * squared
+
+
+def _nudged(v: jax.Array, squared: jax.Array, b2: float) -> jax.Array:
+    return v - (1 - b2) * squared * jnp.sign(v - squared)
 
 
 @checked
 def fedavgm(*, server_learning_rate: Positive = 1.0, momentum: BelowOne = 0.9, **parts: Unpack[Parts]) -> Algorithm:
     """FedAvg with momentum on the server (Hsu et al. 2019)."""
-    return with_parts(Algorithm(server=optax.sgd(server_learning_rate, momentum)), **parts)
+    return with_parts(Algorithm(server=at_rate(optax.sgd, server_learning_rate, momentum=momentum)), **parts)
 
 
 @checked
@@ -44,7 +57,10 @@ def fedadagrad(
     **parts: Unpack[Parts],
 ) -> Algorithm:
     """Adagrad on the server (Reddi et al. 2021)."""
-    return with_parts(_adaptive(jnp.add, server_learning_rate, b1, eps, initial_accumulator), **parts)
+    server = at_rate(
+        _adaptive, server_learning_rate, accumulate=_summed, b1=b1, b2=1, eps=eps, initial=initial_accumulator
+    )
+    return with_parts(Algorithm(server=server), **parts)
 
 
 @checked
@@ -58,11 +74,10 @@ def fedadam(
     **parts: Unpack[Parts],
 ) -> Algorithm:
     """Adam on the server, without bias correction (Reddi et al. 2021)."""
-
-    def accumulate(v: jax.Array, squared: jax.Array) -> jax.Array:
-        return b2 * v + (1 - b2) * squared
-
-    return with_parts(_adaptive(accumulate, server_learning_rate, b1, eps, initial_accumulator), **parts)
+    server = at_rate(
+        _adaptive, server_learning_rate, accumulate=_decayed, b1=b1, b2=b2, eps=eps, initial=initial_accumulator
+    )
+    return with_parts(Algorithm(server=server), **parts)
 
 
 @checked
@@ -76,8 +91,7 @@ def fedyogi(
     **parts: Unpack[Parts],
 ) -> Algorithm:
     """Yogi on the server, without bias correction (Reddi et al. 2021)."""
-
-    def accumulate(v: jax.Array, squared: jax.Array) -> jax.Array:
-        return v - (1 - b2) * squared * jnp.sign(v - squared)
-
-    return with_parts(_adaptive(accumulate, server_learning_rate, b1, eps, initial_accumulator), **parts)
+    server = at_rate(
+        _adaptive, server_learning_rate, accumulate=_nudged, b1=b1, b2=b2, eps=eps, initial=initial_accumulator
+    )
+    return with_parts(Algorithm(server=server), **parts)

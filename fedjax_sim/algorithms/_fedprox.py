@@ -4,6 +4,7 @@ from typing import Unpack
 
 import jax
 import optax
+from jax.tree_util import Partial
 
 from fedjax_sim._options import NonNegative, checked
 from fedjax_sim.algorithms._algorithm import Algorithm, Parts, with_parts
@@ -15,11 +16,15 @@ def proximal(mu: float | jax.Array, anchor: Tree) -> Penalty:
     return lambda params, *_: mu / 2 * optax.tree.norm(optax.tree.sub(params, anchor), squared=True)
 
 
+def proximal_rule(mu: float) -> LocalRule:
+    return LocalRule(run=Partial(_run, mu))
+
+
+def _run(mu: jax.Array, client: Client, w: Variables, memory: Tree, total: Tree) -> Outcome:
+    return client.train(w, proximal(mu, w["params"])), memory, None, None
+
+
 @checked
 def fedprox(*, mu: NonNegative = 0.01, **parts: Unpack[Parts]) -> Algorithm:
     """FedAvg with a pull of (μ/2)‖v − w‖² towards the global model (Li et al. 2020)."""
-
-    def run(client: Client, w: Variables, memory: Tree, total: Tree) -> Outcome:
-        return client.train(w, proximal(mu, w["params"])), memory, None, None
-
-    return with_parts(Algorithm(LocalRule(run=run)), **parts)
+    return with_parts(Algorithm(proximal_rule(mu)), **parts)

@@ -1,7 +1,9 @@
 """Methods that leave each client with a model of its own."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
+
+from jax.tree_util import Partial
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Count, NonNegative, Whole, checked
@@ -39,9 +41,20 @@ def fedper(*, layers: Whole = 1, **parts: Unpack[Parts]) -> Algorithm:
 @checked
 def ditto(*, lam: NonNegative = 0.1, personal_epochs: Count | None = None, **parts: Unpack[Parts]) -> Algorithm:
     """FedAvg, and beside it a personal model per client that is pulled towards the global one (Li et al. 2021)."""
+    rule = LocalRule(_as_it_is, Partial(_train_both, lam, personal_epochs), personal=_personal)
+    return with_parts(Algorithm(rule), **parts)
 
-    def run(client: Client, w: Variables, personal: Variables, total: Tree) -> Outcome:
-        own = client.train(personal, proximal(lam, w["params"]), epochs=personal_epochs)
-        return client.train(w), own.variables, None, None
 
-    return with_parts(Algorithm(LocalRule(lambda w: w, run, personal=lambda w, personal: personal)), **parts)
+def _train_both(
+    lam: Any, epochs: int | None, client: Client, w: Variables, personal: Variables, total: Tree
+) -> Outcome:
+    own = client.train(personal, proximal(lam, w["params"]), epochs=epochs)
+    return client.train(w), own.variables, None, None
+
+
+def _as_it_is(w: Variables) -> Variables:
+    return w
+
+
+def _personal(w: Variables, personal: Variables) -> Variables:
+    return personal

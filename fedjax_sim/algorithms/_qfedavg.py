@@ -29,5 +29,12 @@ def qfedavg(*, q: NonNegative = 0.001, **parts: Unpack[Parts]) -> Algorithm:
         return mean(updates, sizes / sizes.sum()) | {"params": mean(updates["params"], jax.device_put(shares))}
 
     fixed = dict.fromkeys(("local", "aggregator", "weighting"), "qFedAvg's aggregator weights clients by their losses")
-    algorithm = Algorithm(LocalRule(run=_run), aggregate=aggregate, weighting="uniform", fixed=fixed)
-    return with_parts(algorithm._replace(check=require_measurable_rate), **parts)
+    algorithm = Algorithm(
+        LocalRule(run=_run),
+        aggregator=aggregate,
+        weighting="uniform",
+        fixed=fixed,
+        needs_one_start="qFedAvg compares the clients' losses on one model",
+        check=require_measurable_rate,
+    )
+    return with_parts(algorithm, **parts)

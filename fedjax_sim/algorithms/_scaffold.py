@@ -8,6 +8,7 @@ from optax import tree
 from fedjax_sim._options import Positive, checked
 from fedjax_sim.algorithms._algorithm import Algorithm, Parts, with_parts
 from fedjax_sim.algorithms._local_rule import Client, LocalRule, Outcome, Tree, Variables
+from fedjax_sim.algorithms._numbers import at_rate
 
 
 def _zero_control(w: Variables) -> Tree:
@@ -26,4 +27,4 @@ def _run(client: Client, w: Variables, control: Tree, server_control: Tree) -> O
 def scaffold(*, server_learning_rate: Positive = 1.0, **parts: Unpack[Parts]) -> Algorithm:
     """Corrects each local gradient by control variates; a heuristic unless the optimiser is plain SGD."""
     rule = LocalRule(_zero_control, _run, init_total=_zero_control)
-    return with_parts(Algorithm(rule, server=optax.sgd(server_learning_rate)), **parts)
+    return with_parts(Algorithm(rule, server=at_rate(optax.sgd, server_learning_rate)), **parts)

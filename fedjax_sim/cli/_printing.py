@@ -84,7 +84,7 @@ def describe_machine() -> str:
     import jax
 
     from fedjax_sim._cache import cache_folder
-    from fedjax_sim.engine._threads import cores
+    from fedjax_sim.engine.executor._threads import cores
     from fedjax_sim.experiment._environment import versions
     from fedjax_sim.kernels._backend import describe
 

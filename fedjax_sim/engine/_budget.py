@@ -2,36 +2,42 @@
 
 import contextlib
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+import jax
 import numpy as np
 import psutil
 
 from fedjax_sim._errors import InputError
-from fedjax_sim.engine._batches import Batching
-from fedjax_sim.engine._cohort import Trainer
+from fedjax_sim.engine._state import State
 from fedjax_sim.engine._variables import count
-from fedjax_sim.models._network import Network
+from fedjax_sim.engine.executor._groups import lane_bytes
+
+if TYPE_CHECKING:
+    from fedjax_sim.engine._setup import Setup
 
 
-def lane_bytes(network: Network, batching: Batching) -> int:
-    """One client in training holds the weights, their gradient, the optimiser's state and a batch's activations."""
-    return 4 * (4 * count(network.shapes) + batching.size * network.activations)
-
-
-def require_memory(trainer: Trainer, cohort: np.ndarray, rounds: int) -> None:
-    sizes, shapes, batching = trainer.federation.sizes, trainer.shapes, trainer.batching
-    groups = trainer.grouping.groups(sizes[cohort])
-    lanes = sum(sorted(group.width for group in groups)[-trainer.threads :])
-    training = lanes * lane_bytes(trainer.program.objective.network, batching)
+def require_memory(setup: "Setup", cohort: np.ndarray, rounds: int, state: State | None = None) -> None:
+    """`cohort` is a typical set of jobs that train together, and `state` a made-up first one."""
+    executor, sizes = setup.executor, setup.federation.sizes
+    shapes, batching = executor.shapes, executor.batching
+    groups = executor.grouping.groups(sizes[cohort])
+    lanes = sum(sorted(group.width for group in groups)[-executor.threads :])
+    training = lanes * lane_bytes(setup.network, batching)
     steps = batching.most_steps(groups[0].room)
-    remembered = min(len(sizes), rounds * len(cohort)) + len(cohort)  # a round's old memories outlive it
+    each_round = max(len(cohort), len(setup.selector.trial)) if rounds else len(cohort)
+    remembered = min(len(sizes), rounds * each_round) + each_round  # a round's old memories outlive it
     kept = 4 * remembered * count(shapes.memory)
-    stack = 0 if trainer.summed else 16 * len(cohort) * count(shapes.update)  # with the copies that a sort makes
+    stack = 0 if executor.summed else 16 * len(cohort) * count(shapes.update)  # with the copies that a sort makes
+    in_flight = min(setup.algorithm.protocol.models_in_flight, len(sizes)) * setup.sizes.model
+    parts = jax.tree.leaves(state and (state.protocol, state.aggregator))
+    states = 3 * sum(getattr(leaf, "nbytes", 0) for leaf in parts)  # the old one, the new one, and one at work
     needs = {
         f"training {lanes} clients at once (lower engine.width, engine.threads, the batch or the model)": training,
         f"the order of {steps:,} local steps (lower the epochs or steps)": 40 * lanes * steps * batching.size,
         "what the clients keep between rounds (use fewer clients or a smaller model)": kept,
         "the cohort's updates, which this aggregator or attack needs at once (select fewer clients)": stack,
+        "the models that the protocol or aggregator keeps (use fewer clients or a smaller model)": in_flight + states,
     }
     needed, free = sum(needs.values()), _available()
     if needed > free:

@@ -3,7 +3,7 @@
 import contextlib
 import contextvars
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -35,23 +35,26 @@ def _accepted(name: str, value: str | bool) -> bool:
     return True
 
 
-_vouched = contextvars.ContextVar("vouched", default=False)
+_vouched: contextvars.ContextVar[bool | None] = contextvars.ContextVar("vouched", default=None)
 
 
 @contextlib.contextmanager
-def unchanging_code() -> Iterator[None]:
-    """Within this, the user's functions are known not to change, as a config's plug-ins are by their checksums."""
-    token = _vouched.set(True)
+def users_code(*, may_change: bool) -> Iterator[None]:
+    """Say whether the user's functions and modules may change. A config's files cannot, as their checksums show."""
+    token = _vouched.set(not may_change)
     try:
         yield
     finally:
         _vouched.reset(token)
 
 
-def scope_of(functions: Iterable[Any]) -> object | None:
-    """None if code compiled from `functions` may serve later runs, and otherwise a key that nothing else has.
+def scope_of(parts: Any) -> object | None:
+    """None if code compiled from a tree of functions may serve later runs, and otherwise a key that nothing else has.
 
     A function in a notebook can read a global that has changed since it was traced.
     """
-    homes = (str(getattr(unbound(function), "__module__", "")).split(".")[0] for function in functions if function)
-    return None if _vouched.get() or all(home in ("fedjax_sim", "optax") for home in homes) else object()
+    if (vouched := _vouched.get()) is None:
+        functions = jax.tree.leaves(parts, is_leaf=callable)
+        homes = {str(getattr(unbound(function), "__module__", "")).split(".")[0] for function in functions}
+        vouched = homes <= {"fedjax_sim", "optax"}
+    return None if vouched else object()

@@ -7,13 +7,13 @@ import numpy as np
 
 from fedjax_sim import _random
 from fedjax_sim._errors import InputError
-from fedjax_sim.algorithms import Algorithm, Attack
+from fedjax_sim.algorithms import Attack
 from fedjax_sim.algorithms._aggregators import count_of
 from fedjax_sim.data import Dataset
 from fedjax_sim.data._dataset import Augmentation, Scaling
-from fedjax_sim.engine._store import ClassWeights, Store, device_inputs, targets, weights_of_classes
+from fedjax_sim.engine.executor._store import ClassWeights, Store, device_inputs, targets, weights_of_classes
 from fedjax_sim.models._eager import cached_eagerly
-from fedjax_sim.models._transfer import Transfer, frozen_features
+from fedjax_sim.models._stages import stages_of
 from fedjax_sim.partition import Clients
 
 
@@ -24,21 +24,23 @@ class Federation:
         self,
         clients: Clients,
         model: object,
-        algorithm: Algorithm,
+        pooled: bool,
+        weighting: str,
         attack: Attack,
         class_weights: ClassWeights,
         seed: int,
     ) -> None:
         self.clients, data = clients, clients.data
-        self._backbone = model if isinstance(model, Transfer) else None
-        if self._backbone and data.augmentation != Augmentation():
-            raise InputError("data.augment cannot go with the transfer model, whose features are computed only once")
-        self.scaling = Scaling() if self._backbone else data.scaling
-        self.rows = np.sort(clients.rows) if algorithm.pooled else clients.rows
-        self.sizes = np.array([len(self.rows)]) if algorithm.pooled else clients.sizes
+        self._frozen = stages_of(model).frozen
+        if self._frozen and data.augmentation != Augmentation():
+            raise InputError("data.augment cannot go with a frozen backbone, whose features are computed only once")
+        self.scaling = Scaling() if self._frozen else data.scaling
+        self.rows, self.sizes, self.names = clients.rows, clients.sizes, clients.names
+        if pooled:
+            self.rows, self.sizes, self.names = np.sort(self.rows), np.array([len(self.rows)]), ("everyone",)
         self.starts = np.cumsum(self.sizes) - self.sizes
         self.shares = self.sizes / self.sizes.sum()
-        self.weights = self.shares if algorithm.weighting == "size" else np.full(len(self.sizes), 1 / len(self.sizes))
+        self.weights = self.shares if weighting == "size" else np.full(len(self.sizes), 1 / len(self.sizes))
 
         self.attackers = np.zeros(len(clients), bool)
         if count := count_of(attack.fraction, len(clients)):
@@ -55,8 +57,8 @@ class Federation:
     def inputs(self) -> tuple[jax.Array, jax.Array]:
         """The training and the test inputs."""
         data: Dataset = self.clients.data
-        if self._backbone:
-            train, test = (frozen_features(self._backbone, x, data.scaling) for x in (data.x_train, data.x_test))
+        if self._frozen:
+            train, test = (self._frozen(x, data.scaling) for x in (data.x_train, data.x_test))
             data = dataclasses.replace(data, x_train=train, x_test=test)
         return device_inputs(data)
 
@@ -67,7 +69,7 @@ class Federation:
     @cached_eagerly
     def store_shapes(self) -> Store:
         data = self.clients.data
-        row = frozen_features(self._backbone, data.x_train[:1], data.scaling) if self._backbone else data.x_train
+        row = self._frozen(data.x_train[:1], data.scaling) if self._frozen else data.x_train
         return jax.eval_shape(
             lambda store: store, self._store(jax.ShapeDtypeStruct((len(data.x_train), *row.shape[1:]), row.dtype))
         )

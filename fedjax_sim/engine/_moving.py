@@ -12,8 +12,9 @@ import optax
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms import Algorithm, _optimizers
 from fedjax_sim.algorithms._local_rule import Tree
+from fedjax_sim.algorithms._numbers import Form, take_numbers
 from fedjax_sim.engine._compiling import jit
-from fedjax_sim.engine._program import Program
+from fedjax_sim.engine.executor._executor import Executor
 
 _MOST_STEPS = 10_000
 _NEVER = _MOST_STEPS + 1
@@ -23,14 +24,18 @@ _ROUNDS = (1, 2, 3, *(2**power for power in range(2, 11)))  # a schedule over ro
 _Step = Callable[[optax.GradientTransformation, Tree, optax.OptState], _optimizers.Stepped]
 
 
-def check_client(program: Program, steps: int, carried: bool) -> int:
-    """Refuse an optimiser that cannot move a client which takes `steps` a round. Returns the first round that does.
+def check_client(executor: Executor, carried: bool) -> int:
+    """Refuse an optimiser that cannot move the smallest client within a round. Returns the first round that does.
 
     `carried` says that the optimiser's state goes on from round to round.
     """
-    who, fewest = _optimizers.CLIENT, _NEVER
+    who, fewest, program = _optimizers.CLIENT, _NEVER, executor.program
+    steps, params = (
+        executor.batching.steps_of(executor.federation.sizes).min(),
+        program.objective.network.shapes["params"],
+    )
     for round in _ROUNDS if callable(program.optimizer) else (1,):
-        needed = _client_steps(program, round)
+        needed = _steps_to_move(program.bare_optimizer(round), params, _client_step)
         _refuse_nan(who, needed)
         if needed <= (_MOST_STEPS if carried else min(steps, _MOST_STEPS)):
             return round
@@ -52,13 +57,7 @@ def check_client(program: Program, steps: int, carried: bool) -> int:
 def check_server(server: optax.GradientTransformation, params: Tree) -> None:
     if server is Algorithm().server:
         return
-    leaves, structure = jax.tree.flatten(params)
-    _check_server(server, tuple(leaves), structure)
-
-
-@functools.lru_cache(maxsize=64)
-def _check_server(server: optax.GradientTransformation, leaves: tuple[Any, ...], structure: Any) -> None:
-    who, params = _optimizers.SERVER, jax.tree.unflatten(structure, leaves)
+    who = _optimizers.SERVER
 
     def traces(step: _Step) -> InputError | None:
         try:
@@ -78,11 +77,6 @@ def _check_server(server: optax.GradientTransformation, leaves: tuple[Any, ...],
     _refuse_nan(who, needed)
     if needed == _NEVER:
         raise InputError(f"{who} never moves the model towards the clients': check that its rate is set and above 0")
-
-
-@functools.lru_cache(maxsize=256)
-def _client_steps(program: Program, round: int) -> int:
-    return _steps_to_move(program.bare_optimizer(round), program.objective.network.shapes["params"], _client_step)
 
 
 def _refuse_nan(who: str, needed: int) -> None:
@@ -105,7 +99,21 @@ def _server_step(optimizer: optax.GradientTransformation, params: Tree, state: o
 
 def _steps_to_move(optimizer: optax.GradientTransformation, shapes: Tree, step: _Step) -> int:
     """The first step after which some parameter is lower than it began, `_NEVER` or `_NOT_A_NUMBER`."""
+    form, numbers = take_numbers(optimizer)
 
+    def tried_on(params: Tree) -> int | None:
+        try:
+            return int(_compiled_descent(form, step)(numbers, params))
+        except Exception:  # it has been traced on the true parameters, so it must be tied to their names or shapes
+            return None
+
+    if tried_on({"weight": np.ones((), np.float32)}) == 1:  # as nearly all do; one number compiles fastest
+        return 1
+    return tried_on(jax.tree.map(lambda leaf: np.ones([min(n, 2) for n in leaf.shape], leaf.dtype), shapes)) or 1
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled_descent(form: Form, step: _Step) -> Callable[..., jax.Array]:
     def anywhere(test: Callable[[jax.Array], jax.Array], tree: Tree) -> jax.Array:
         return test(jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)])).any()
 
@@ -113,23 +121,17 @@ def _steps_to_move(optimizer: optax.GradientTransformation, shapes: Tree, step: 
         count, _, _, moved = carry
         return (count < _NEVER) & ~anywhere(lambda distance: ~(distance >= 0), moved)
 
-    def advance(carry: Any) -> Any:
-        count, params, state, moved = carry
-        change, state = step(optimizer, params, state)
-        # The changes are summed apart, since a small one would be lost in rounding beside the parameters.
-        return count + 1, optax.apply_updates(params, change), state, optax.apply_updates(moved, change)
+    def run(numbers: list[Any], params: Tree) -> jax.Array:
+        optimizer = form.filled(numbers)
 
-    def run(params: Tree) -> jax.Array:
+        def advance(carry: Any) -> Any:
+            count, params, state, moved = carry
+            change, state = step(optimizer, params, state)
+            # The changes are summed apart, since a small one would be lost in rounding beside the parameters.
+            return count + 1, optax.apply_updates(params, change), state, optax.apply_updates(moved, change)
+
         start = 0, params, optimizer.init(params), optax.tree.zeros_like(params)
         count, _, _, moved = jax.lax.while_loop(unmoved, advance, start)
         return jnp.where(anywhere(jnp.isnan, moved), _NOT_A_NUMBER, count)
 
-    def tried_on(params: Tree) -> int | None:
-        try:
-            return int(jit(run, quick=True)(params))
-        except Exception:  # it has been traced on the true parameters, so it must be tied to their names or shapes
-            return None
-
-    if tried_on({"weight": np.ones((), np.float32)}) == 1:  # as nearly all do; one number compiles fastest
-        return 1
-    return tried_on(jax.tree.map(lambda leaf: np.ones([min(n, 2) for n in leaf.shape], leaf.dtype), shapes)) or 1
+    return jit(run, quick=True)

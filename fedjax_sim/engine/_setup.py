@@ -1,112 +1,236 @@
-"""Checking a simulation's arguments against each other, and turning them into the engine's parts."""
+"""A simulation's arguments, turned into the engine's parts."""
 
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-import optax
 
-from fedjax_sim import kernels
-from fedjax_sim._errors import InputError
-from fedjax_sim._options import Probability, check_value
-from fedjax_sim.algorithms import Algorithm, Attack, LocalRule
-from fedjax_sim.algorithms._local_rule import Loss, Variables
-from fedjax_sim.algorithms._optimizers import is_optimizer
-from fedjax_sim.engine._batches import Batching, require_countable
-from fedjax_sim.engine._compiling import SMALL_VALUES
+from fedjax_sim.algorithms import Algorithm, Attack
+from fedjax_sim.algorithms._leaves import to_host
+from fedjax_sim.algorithms._local_rule import Variables
+from fedjax_sim.algorithms._optimizers import as_transformation
+from fedjax_sim.devices import Devices, Fleet, as_devices
+from fedjax_sim.engine import _checks, _variables
+from fedjax_sim.engine._budget import require_memory
+from fedjax_sim.engine._compiling import scope_of
 from fedjax_sim.engine._federation import Federation
-from fedjax_sim.engine._objective import Objective, cross_entropy, mae, mse
-from fedjax_sim.kernels._backend import chosen, resolve
-from fedjax_sim.models._network import adapt
-from fedjax_sim.models._transfer import trainable
+from fedjax_sim.engine._round import RoundUnderWay
+from fedjax_sim.engine._state import State
+from fedjax_sim.engine.executor._batches import Batching, require_countable
+from fedjax_sim.engine.executor._executor import Executor
+from fedjax_sim.engine.executor._groups import Grouping, Width, lane_bytes
+from fedjax_sim.engine.executor._program import BeforeOptimizer, Memory, Program
+from fedjax_sim.engine.executor._store import ClassWeights
+from fedjax_sim.engine.executor._threads import cores
+from fedjax_sim.engine.network._costs import Sizes, Work
+from fedjax_sim.engine.network._dispatch import MICROSECONDS
+from fedjax_sim.engine.server._selection import CheckedSelector, random_key
+from fedjax_sim.engine.server._server import Server, needs_stack
+from fedjax_sim.engine.task._evaluation import Evaluator
+from fedjax_sim.engine.task._objective import objective_for
+from fedjax_sim.models._eager import cached_eagerly
+from fedjax_sim.models._network import Network
 from fedjax_sim.partition import Clients
 
-_LOSSES_OF_LOGITS = (cross_entropy, optax.softmax_cross_entropy_with_integer_labels)
+
+@dataclass(frozen=True)
+class Settings:
+    """The keyword arguments of `Simulation`, which says what they mean."""
+
+    optimizer: Any
+    epochs: int | None
+    steps: int | None
+    batch_size: int
+    loss: Callable[..., Any] | None
+    weight_decay: float
+    clip_norm: float | None
+    keep_optimizer: bool
+    class_weights: ClassWeights
+    devices: Any
+    attack: Attack
+    initial_variables: Any
+    metrics: Mapping[str, Callable[..., Any]]
+    positive_class: Any
+    seed: int
+    threads: int | str
+    width: Width
+    kernel: str
+    debug: bool
 
 
-def check_arguments(clients: Any, algorithm: Any, optimizer: Any, attack: Any) -> None:
-    if not isinstance(clients, Clients):
-        raise InputError(f"clients must come from a partitioner, such as partition.iid(data), not {clients!r:.80}")
-    if not len(clients.data.y_test):
-        raise InputError("these clients were split from labels alone, or without test rows; training needs a dataset")
-    if not isinstance(algorithm, Algorithm):
-        raise InputError(f"algorithm must be a recipe's result, such as algorithms.fedavg(), not {algorithm!r:.80}")
-    if not isinstance(algorithm.local, LocalRule):
-        raise InputError(f"local must be an algorithms.LocalRule, not {algorithm.local!r:.80}")
-    if not is_optimizer(algorithm.server):
-        raise InputError(f"server must be an Optax optimiser, not {algorithm.server!r:.80}")
-    bare = getattr(optimizer, "__module__", "").startswith("optax.") and callable(optimizer)
-    if bare or not is_optimizer(optimizer(1) if callable(optimizer) else optimizer):
-        raise InputError("optimizer must be an Optax optimiser, such as optax.sgd(0.1), or map the round to one")
-    if not isinstance(attack, Attack):
-        raise InputError(f"attack must be an algorithms.Attack, such as algorithms.sign_flip(), not {attack!r:.80}")
-    check_value(Probability, attack.fraction, "attack.fraction")
-    if algorithm.pooled and attack.send:
-        raise InputError("centralised training sends no updates, so there are none to attack")
+@dataclass(eq=False)
+class Setup:
+    """The parts of one simulation. Making them trains nothing, and moves nothing to the device."""
 
+    settings: Settings
+    model: Any
+    algorithm: Algorithm
+    federation: Federation
+    selector: CheckedSelector
+    executor: Executor
+    server: Server
+    evaluator: Evaluator
+    fleet: Fleet | None
+    sizes: Sizes
+    given: Variables | None  # the initial variables, unless they are to be drawn
+    _loaded: bool = field(default=False, init=False)
+    _warned: bool = field(default=False, init=False)
 
-def check_attack(attack: Attack, attackers: np.ndarray, cohort: int) -> None:
-    """Refuse an attack that could not be what was asked for in any cohort of this size."""
-    count, honest = int(attackers.sum()), int((~attackers).sum())
-    if not count or not (attack.send or attack.relabel):
-        return
-    if len(attackers) == 1 and attack.fraction < 1:
-        raise InputError(f"an attack.fraction of {attack.fraction} needs at least 2 clients, and there is 1")
-    possible = range(max(cohort - honest, 1), min(count, cohort) + 1)
-    if attack.can_forge and not any(attack.can_forge(f, cohort - f) for f in possible):
-        raise InputError(
-            f"this attack would never act, with {count} of {len(attackers)} clients attacking and {cohort} in a round: "
-            "it forges its update from those of at least 2 honest clients, and alie without z needs an honest "
-            "majority. Use more clients a round, or lower attack.fraction"
+    @property
+    def seed(self) -> int:
+        return self.settings.seed
+
+    @property
+    def network(self) -> Network:
+        return self.executor.program.objective.network
+
+    @property
+    def personalised(self) -> bool:
+        """Whether the run's scores are its clients' mean, as it has no model that serves them all."""
+        own_layers, rule = bool(self.executor.program.private_layers), self.algorithm.local
+        return own_layers or rule.personal is not None or not self.algorithm.protocol.has_global_model
+
+    @property
+    def usual_cohort(self) -> np.ndarray:
+        """Clients like those whose updates are aggregated at once."""
+        count, trial = self.executor.grouping.cohort, self.selector.trial
+        return trial if len(trial) == count else np.arange(count) % len(self.federation.sizes)
+
+    @functools.cached_property
+    def work(self) -> Work:
+        return Work(self.executor.shapes.passes, self.executor.batching, self.federation.sizes)
+
+    @functools.cached_property
+    def job_seconds(self) -> np.ndarray:
+        """(K,) how long a plain job takes on each client; 1 without devices."""
+        clients, sizes = np.arange(len(self.federation.sizes)), self.sizes
+        if not self.fleet:
+            return np.ones(len(clients))
+        rows = self.work.rows(clients, np.zeros_like(clients))
+        return (
+            self.fleet.duration(clients, sizes.model + sizes.more_down, rows, sizes.model + sizes.more_up)
+            / MICROSECONDS
         )
 
+    @cached_eagerly
+    def initial(self) -> Variables:
+        return jax.tree.map(jnp.asarray, self.given or self.network.init(random_key(self.seed, "weights")))
 
-def batching(
-    federation: Federation, algorithm: Algorithm, size: int, epochs: int | None, steps: int | None
-) -> Batching:
-    if epochs and steps:
-        raise InputError("give epochs or steps, not both")
-    # A batch beyond the largest client would be all padding; a power of two lets other partitions share the shape.
-    size = min(size, 1 << int(federation.sizes.max() - 1).bit_length(), len(federation.labels))
-    if algorithm.pooled and steps:
-        steps *= len(federation.clients)  # the work of a federated round, as with epochs
-    work = Batching(size, epochs or 1, steps)
-    require_countable(work.most_steps(federation.sizes.max()))
-    return work
+    @cached_eagerly
+    def fresh(self) -> Memory:
+        """What a client holds before it first trains."""
+        return jax.tree.map(to_host, self.executor.fresh_memory(self.initial))
 
-
-def objective(federation: Federation, model: Any, loss: Loss | None, kernel: str, scope: object) -> Objective:
-    data, x = federation.clients.data, federation.store_shapes.x
-    example = jax.eval_shape(federation.scaling, jax.ShapeDtypeStruct((2, *x.shape[1:]), x.dtype))
-    network, regression = adapt(trainable(model), example), data.task == "regression"
-    if network.output_shape not in (((), (1,)) if regression else ((data.classes,),)):
-        wanted = "1 for a regression" if regression else f"{data.classes}, one for each class of the data"
-        raise InputError(f"the model's outputs have shape {network.output_shape} a row, and it needs {wanted}")
-    if loss in ((cross_entropy,) if regression else (mse, mae)):
-        raise InputError(f"the loss {loss.__name__} does not suit a {data.task}")  # type: ignore[union-attr]
-    kernel = chosen() if kernel == "auto" else kernel  # read now, as worker threads do not see the caller's context
-    with kernels.using(kernel):
-        build = resolve().build
-    loss = loss or (mse if regression else cross_entropy)
-    if network.probabilities and loss in _LOSSES_OF_LOGITS:
-        raise InputError(
-            f"the model {type(model).__name__} ends in a softmax or a sigmoid, but the cross-entropy loss takes logits "
-            "and applies the softmax itself. Return the last layer's outputs as they are, or set client.loss "
-            "(loss= in Python) to a loss on probabilities"
+    def state_from(self, variables: Variables) -> State:
+        """The state before round 1."""
+        count, model = len(self.federation.sizes), self.shared(variables)
+        unseen = np.full(count, np.inf, np.float32)
+        state = State(
+            round=0,
+            clock=0,
+            variables=variables,
+            protocol=None,
+            selector=self.selector.init(),
+            aggregator=self.server.initial_aggregator(model),
+            server=self.server.initial_optimizer(model),
+            total=jax.tree.map(np.asarray, jax.device_put(self.algorithm.local.init_total(variables))),
+            memories={},
+            selected=np.zeros(count, int),
+            last_round=np.zeros(count, np.int32),
+            last_loss=unseen,
+            last_squared_loss=unseen,
         )
-    return Objective(network, loss, federation.scaling, regression, x.size < SMALL_VALUES, kernel, scope, build)
+        return state._replace(protocol=self.algorithm.protocol.init(RoundUnderWay(self, state, 0), model))
+
+    def require_memory(self, rounds: int, state: State | None = None) -> None:
+        require_memory(self, self.usual_cohort, rounds, state)
+
+    def load(self) -> None:
+        """Do what would otherwise count towards the first round's seconds."""
+        if not self._loaded:
+            self._loaded = bool(jax.block_until_ready((self.fresh, self.federation.store)))
+
+    def shared(self, variables: Variables) -> Variables:
+        """Without the layers that stay on the clients."""
+        return _variables.shared(variables, self.executor.program.private_layers)
+
+    def mode(self) -> contextlib.AbstractContextManager[None]:
+        return jax.disable_jit() if self.settings.debug else contextlib.nullcontext()
+
+    def warn_once(self, message: str) -> None:
+        if not self._warned:
+            self._warned = True
+            logging.getLogger("fedjax_sim").warning(message)
 
 
-def fitting(variables: Any, shapes: Variables) -> Variables:
-    """`variables` in the model's types, if they have its layers and shapes."""
-    given, wanted = (
-        {jax.tree_util.keystr(p): leaf for p, leaf in jax.tree.leaves_with_path(t)} for t in (variables, shapes)
+def assemble(clients: Clients, model: Any, algorithm: Algorithm, settings: Settings) -> Setup:
+    _checks.check_arguments(clients, algorithm, settings)
+    algorithm, seed = algorithm._replace(server=as_transformation(algorithm.server)), settings.seed
+    threads = 1 if settings.debug else settings.threads if isinstance(settings.threads, int) else cores()
+    pooled = algorithm.baseline == "pooled"  # one client that holds every row, does everyone's work, and sends nothing
+    federation = Federation(clients, model, pooled, algorithm.weighting, settings.attack, settings.class_weights, seed)
+    selector = CheckedSelector(algorithm.selection, federation.sizes, seed)
+    program = _program(federation, model, algorithm, settings, "last_squared_loss" in selector.asks)
+    network, batching = program.objective.network, _batching(federation, settings)
+    grouping = Grouping(
+        rows=len(clients.owner),
+        clients=len(federation.sizes),
+        setting=1 if settings.debug else settings.width,
+        cohort=max(algorithm.protocol.aggregated(len(selector.trial)), 1),
+        lane_bytes=lane_bytes(network, batching),
+        convolutional=network.convolutional,
     )
-    for path in wanted | given:
-        found, needed = (f"shape {np.shape(tree[path])}" if path in tree else "nothing" for tree in (given, wanted))
-        if found != needed:
-            raise InputError(
-                f"the initial weights do not fit the model: at {path} they have {found}, and it has {needed}"
-            )
-    leaves = (np.asarray(given[path], leaf.dtype) for path, leaf in wanted.items())
-    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+    summed = not (needs_stack(algorithm, settings.attack) or algorithm.protocol.peer_to_peer)
+    executor = Executor(program, federation, batching, grouping, summed, threads, seed)
+    devices = Devices() if settings.devices is None and algorithm.protocol.needs_clock else settings.devices
+    reported_losses = len({"last_loss", "last_squared_loss"} & set(selector.asks))
+    given = settings.initial_variables
+    return Setup(
+        settings,
+        model,
+        algorithm,
+        federation,
+        selector,
+        executor,
+        Server(algorithm, settings.attack, program, federation, seed),
+        Evaluator(program.objective, federation, settings.metrics, threads, settings.positive_class),
+        fleet=None if devices is None else as_devices(devices).fleet(clients, seed),
+        sizes=Sizes() if pooled else Sizes.of(executor.shapes, reported_losses),
+        given=None if given is None else _checks.fitting(given, network.shapes),
+    )
+
+
+def _program(federation: Federation, model: Any, algorithm: Algorithm, settings: Settings, squares: bool) -> Program:
+    optimizer = settings.optimizer if callable(settings.optimizer) else as_transformation(settings.optimizer)
+    scope = scope_of([settings.loss, optimizer, algorithm.local, algorithm.server])
+    objective = objective_for(federation, model, settings.loss, settings.kernel, scope)
+    private = algorithm.private(objective.network.layers) if algorithm.private else ()
+    program = Program(
+        objective=objective,
+        augmentation=federation.clients.data.augmentation,
+        rule=algorithm.local,
+        optimizer=optimizer,
+        before_optimizer=BeforeOptimizer(settings.weight_decay, settings.clip_norm),
+        keep_optimizer=settings.keep_optimizer or algorithm.baseline is not None,
+        private_layers=frozenset(layer.path for layer in private),
+        fixed_steps=bool(settings.steps),
+        measures_squared_loss=squares,
+    )
+    for round in (1, 2) if algorithm.check else ():  # a warm-up's rate is 0 in round 1, where all optimisers look alike
+        algorithm.check(program.full_optimizer(round), objective.network.shapes["params"])  # type: ignore[misc]
+    return program
+
+
+def _batching(federation: Federation, settings: Settings) -> Batching:
+    # A batch beyond the largest client would be all padding; a power of two lets other partitions share the shape.
+    size = min(settings.batch_size, 1 << int(federation.sizes.max() - 1).bit_length(), len(federation.labels))
+    stands_for = len(federation.clients) // len(federation.sizes)  # more than 1 only when the rows are pooled
+    batching = Batching(size, settings.epochs or 1, settings.steps and settings.steps * stands_for)
+    require_countable(batching.most_steps(federation.sizes.max()))
+    return batching

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedjax_sim.algorithms._local_rule import Tree, Variables
-from fedjax_sim.engine._program import Memory
+from fedjax_sim.engine.executor._program import Memory
 
 
 class State(NamedTuple):
@@ -13,49 +13,70 @@ class State(NamedTuple):
 
     Attributes:
         round: the number of rounds done.
+        clock: the simulated time, in microseconds; 0 without devices.
         variables: the global model.
-        server: the server optimiser's state.
+        protocol: the protocol's state, such as the jobs in flight or each node's model.
+        selector: the selector's state, if it has one.
         aggregator: the aggregator's state, if it has one.
+        server: the server optimiser's state.
         total: the running sum of the local rule's tallies, such as SCAFFOLD's server control.
         memories: by client id, for those that have trained: `.rule` (the local rule's memory), `.private` (the
             layers that it keeps) and `.optimizers`.
-        last_loss: (K,) each client's training loss when it last took part; infinite before that.
-        selected: (K,) how many rounds each client has taken part in.
+        selected: (K,) how many of each client's jobs have been accepted.
+        last_round: (K,) the round of the last of them; 0 before the first.
+        last_loss: (K,) its training loss; infinite before the first.
+        last_squared_loss: (K,) the mean of its rows' squared losses, if the selector asks for that.
     """
 
     round: int
+    clock: int
     variables: Variables
-    server: Tree
+    protocol: Tree
+    selector: Tree
     aggregator: Tree
+    server: Tree
     total: Tree
     memories: dict[int, Memory]
-    last_loss: np.ndarray
     selected: np.ndarray
-    protocol: Any = None
+    last_round: np.ndarray
+    last_loss: np.ndarray
+    last_squared_loss: np.ndarray
 
 
 class RoundInfo(NamedTuple):
     """What happened in one round.
 
     Attributes:
-        cohort: the ids of the selected clients, ascending.
+        cohort: the clients whose jobs were accepted, ascending. It may be empty, or hold a client twice.
         train_loss: their training losses, averaged by size.
         seconds: wall time, without compilation.
-        mb: megabytes sent, down and up.
-        logs: what the aggregator logged.
-        diverged: an honest client's model, or the new global one, is not finite or has a negative variance.
+        mb_down: megabytes sent to clients.
+        mb_up: megabytes that arrived from them.
+        logs: what the aggregator and the protocol logged.
+        clock: the simulated seconds at its end; None without devices.
+        jobs: for each job that ended, in that order, its `client`, `start`, `end`, `staleness`, `steps`, `rows` and
+            `fate`. None under the plain protocol without devices, where every job is accepted.
         fault: if it diverged, a sentence that names the array that went bad, and why.
+        halted: if no further round can be played, a sentence that says why.
     """
 
     cohort: np.ndarray
     train_loss: float
     seconds: float
-    mb: float
+    mb_down: float
+    mb_up: float
     logs: dict[str, Any]
-    diverged: bool
-    fault: str | None = None
-    mb_up: float = 0.0
-    mb_down: float = 0.0
     clock: float | None = None
     jobs: dict[str, np.ndarray] | None = None
+    fault: str | None = None
     halted: str | None = None
+
+    @property
+    def mb(self) -> float:
+        """Megabytes in both directions."""
+        return round(self.mb_down + self.mb_up, 6)
+
+    @property
+    def diverged(self) -> bool:
+        """An honest client's model, or the new global one, is not finite or has a negative variance."""
+        return self.fault is not None

@@ -76,11 +76,9 @@ class Builder:
 
     def training(self, config: Config, clients: partition.Clients | None = None) -> "Training":
         """The run, checked and ready to start, on the config's own clients unless others are given."""
-        from fedjax_sim.engine._compiling import unchanging_code
+        from fedjax_sim.engine._compiling import users_code
 
-        if any(_plugins.is_live(name, self.folder(config)) for name in plugin_names(config)):
-            return self._training(config, clients)
-        with unchanging_code():
+        with users_code(may_change=any(_plugins.is_live(name, self.folder(config)) for name in plugin_names(config))):
             return self._training(config, clients)
 
     def _training(self, config: Config, clients: partition.Clients | None) -> "Training":
@@ -104,10 +102,11 @@ class Builder:
             evaluate_every=evaluation["every"],
             finetune_epochs=evaluation["finetune_epochs"],
             metrics={_metric_name(m): _parts.part("evaluation.metrics", m, folder) for m in evaluation["metrics"]},
-            **({} if evaluation["positive_class"] is None else {"positive_class": evaluation["positive_class"]}),
+            positive_class=evaluation["positive_class"],
+            devices=_parts.devices(config["devices"], folder),
             callback=_parts.callback(config["callback"], folder),
             attack=_parts.attack(config["attack"], folder),
-            initial_variables=config["initial_weights"] and self.initial_weights(config).variables,
+            initial_variables=self.initial_weights(config).variables if config["initial_weights"] else None,
             threads=self.threads if self.threads and engine["threads"] == "auto" else engine["threads"],
             **{key: engine[key] for key in ("width", "kernel", "debug")},
             **{key: value for key, value in client.items() if f"client.{key}" not in SECTIONS},

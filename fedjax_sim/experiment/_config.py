@@ -7,14 +7,17 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from fedjax_sim import _files, _yaml
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Count, NonNegative, Probability, Whole, check_names, check_value, options_of, validate
 from fedjax_sim.data import load
+from fedjax_sim.devices import Devices
 from fedjax_sim.experiment import _overrides
-from fedjax_sim.experiment._sections import SECTIONS, takes_options
+from fedjax_sim.experiment._sections import NESTED_QUANTITY, SECTIONS, takes_options
 from fedjax_sim.partition import hold_out
 from fedjax_sim.runs._moved import follow_move
 
@@ -23,7 +26,7 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 
 _CLIENT = ("epochs", "steps", "batch_size", "weight_decay", "clip_norm", "keep_optimizer", "class_weights")
 _ENGINE = ("threads", "width", "kernel", "debug")
-_PARTS = ("selection", "preaggregator", "aggregator", "server", "attack", "callback")
+_PARTS = ("protocol", "selection", "preaggregator", "aggregator", "server", "attack", "callback")
 _MOST_LAYERS = 100
 _DEFAULT_OPTIMIZER = {"name": "adam", "learning_rate": 1e-3, "eps": 1e-7}
 
@@ -38,12 +41,14 @@ class TopLevel:
     initial_weights: Path | None = None
     initial_client: Whole | str | None = None
     algorithm: Any = "fedavg"
+    protocol: Any = None
     selection: Any = None
     preaggregator: Any = None
     aggregator: Any = None
     server: Any = None
     weighting: Literal["size", "uniform"] | None = None
     attack: Any = None
+    devices: Any = None
     client: Any = None
     rounds: Count
     evaluation: Any = None
@@ -60,6 +65,7 @@ class _Evaluation:
     finetune_epochs: Whole = 0
     metrics: Any = None
     positive_class: bool | int | float | str | None = None
+    target: Annotated[float, Field(allow_inf_nan=False)] | None = None
 
 
 @dataclasses.dataclass
@@ -189,6 +195,7 @@ class _Resolver:
             "algorithm": self._named("algorithm", top["algorithm"]),
             **{key: None if top[key] is None else self._named(key, top[key]) for key in _PARTS},
             "weighting": top["weighting"],
+            "devices": None if top["devices"] is None else self._devices(),
             "client": self._client(),
             "rounds": top["rounds"],
             "evaluation": evaluation,
@@ -210,6 +217,23 @@ class _Resolver:
         if client["schedule"] and client["optimizer"].get("learning_rate") is None:
             raise InputError("client.schedule needs client.optimizer.learning_rate, the rate that it starts from")
         return client | {"epochs": client["epochs"] or (None if client["steps"] else 1)}
+
+    def _devices(self) -> Config:
+        def resolved(key: str, value: Any) -> Any:
+            """An option of one of these may itself be a distribution or a file."""
+            if not isinstance(value, dict | str):
+                return value
+            section = self._named(key, value)
+            nested = {name: item for name, item in section.items() if isinstance(item, dict) and "name" in item}
+            return section | {name: resolved(NESTED_QUANTITY, item) for name, item in nested.items()}
+
+        given = _mapping(self._top["devices"], "devices")
+        check_names(Devices, given, "devices")
+        defaults = {name: option.default for name, option in options_of(Devices).items()}
+        values = defaults | {name: value for name, value in given.items() if value is not None}
+        return {
+            name: resolved(f"devices.{name}", v) if f"devices.{name}" in SECTIONS else v for name, v in values.items()
+        }
 
     def _of_simulation(self, key: str, names: tuple[str, ...], more: Config) -> Config:
         """A section whose keys are arguments of `Simulation`, and some more with their defaults."""

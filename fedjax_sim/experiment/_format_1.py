@@ -70,6 +70,8 @@ def staleness_in_record(config: Config, findings: dict[str, Any]) -> str | None:
         return f"it was made by an earlier release, in which {meaning}"
     if (config["aggregator"] or {}).get("name") == "geometric_median" and not config["aggregator"]["iterations"]:
         return "it was made by an earlier release, in which the geometric median stopped after 20 steps"
+    if (config["aggregator"] or {}) == {"name": "geometric_median", "iterations": None}:
+        return "it was made by an earlier release, in which the geometric median stopped after 20 steps"
     paths = config["data"].get("path"), config["partition"].get("path"), config["initial_weights"]
     if any(paths) or findings["checksums"].get("files") or findings["checksums"]["plugins"]:
         return "it was made by an earlier release, which did not record what its files and plug-ins held"
@@ -87,13 +89,13 @@ def fingerprint(written: Config) -> str:
 
 def _other_meaning(config: Config, training: "Training") -> str | None:
     """Changes to the data and its split need no rule here, since their checksums show them."""
-    scoring = training.simulation._evaluator
+    scoring = training.simulation.setup.evaluator
     changes = {
         "early stopping kept the last model": config["early_stopping"],
         "AUPRC was of the other class": scoring.positive == 0,
         "a regression had no score without NMAE": scoring.main == "mae",
         "the test set stood for clients that differ in more than labels": (
-            training.simulation._personalised and scoring.rows.for_clients is None
+            training.simulation.setup.personalised and scoring.rows.for_clients is None
         ),
     }
     return next((words for words, applies in (changes | _other_parts(config, training)).items() if applies), None)
@@ -102,22 +104,22 @@ def _other_meaning(config: Config, training: "Training") -> str | None:
 def _other_parts(config: Config, training: "Training") -> dict[str, Any]:
     """The geometric median needs no rule, since a saved config holds the `iterations` that it ran with."""
     simulation, client = training.simulation, config["client"]
-    trainer, algorithm = simulation._trainer, simulation._algorithm
-    count, cohort = len(training.clients), len(simulation._select.trial.cohort)
+    executor, algorithm = simulation.setup.executor, simulation.setup.algorithm
+    count, cohort = len(training.clients), len(simulation.setup.selector.trial)
     choice = config["selection"] or config["algorithm"]
     by_loss = choice["name"] in ("poc", "pow_d", "cpow_d", "rpow_d") and not choice["d"]
     trim = (config["aggregator"] or {}).get("name") == "trimmed_mean" and config["aggregator"]["trim"]
     optimizers = [section["name"] for section in (client["optimizer"], config["server"]) if section]
     return {
         "an attack on so few clients had no attacker": simulation.attackers.any()
-        and simulation._server.attack.fraction * count + 1e-9 < 1,
+        and simulation.setup.settings.attack.fraction * count + 1e-9 < 1,
         "the trimmed mean trimmed nothing from so few clients": trim and trim * cohort + 1e-9 < 1,
         "Power-of-Choice had no more candidates than places": by_loss and 0.6 * count - 1e-9 <= cohort < count,
-        "centralised training did one epoch a round": algorithm.pooled and client["epochs"] != 1,
-        "a rule's own epochs repeated the batches of client.steps": trainer._epoch is not None,
+        "centralised training did one epoch a round": algorithm.baseline == "pooled" and client["epochs"] != 1,
+        "a rule's own epochs repeated the batches of client.steps": executor.epoch is not None,
         "an optimiser's noise was the same for every client and seed": any(
             name == "noisy_sgd" or ":" in name for name in optimizers
         ),
-        "a model's inner modules were not told when they train": trainer.program.objective.network.mode_passed,
-        "fine-tuning ran at a rate of 0": training._finetuning and training._finetuning._round > 1,
+        "a model's inner modules were not told when they train": simulation.setup.network.mode_passed,
+        "fine-tuning ran at a rate of 0": training.finetuning and training.finetuning.round > 1,
     }

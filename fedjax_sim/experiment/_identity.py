@@ -16,18 +16,18 @@ from fedjax_sim import _files
 from fedjax_sim.data import load
 from fedjax_sim.experiment import _plugins
 from fedjax_sim.experiment._config import Config, defaults_of, plugin_names, resolve, settings
-from fedjax_sim.experiment._sections import SECTIONS
+from fedjax_sim.experiment._sections import NESTED_QUANTITY, SECTIONS
 from fedjax_sim.runs._conditions import CLIENT_ROWS, SCORED_ROWS, SOURCE, VALIDATION_ROWS
 
 if TYPE_CHECKING:
-    from fedjax_sim.engine._scored_rows import Rows
+    from fedjax_sim.engine.task._scored_rows import Rows
     from fedjax_sim.experiment._build import Builder
     from fedjax_sim.experiment._training import Training
 
 Settings = dict[str, Any]
 Checksums = dict[str, Any]
 
-_NO_SETTING = ("rounds", "engine", "plugin_folder", "initial_weights")
+_NO_SETTING = ("rounds", "engine", "plugin_folder", "initial_weights", "evaluation.target")
 _KNOWN_BY_RESULT = ("data", "partition")  # the files that they read count by the rows that they give
 _CHANGES = {
     "data": "the data has changed",
@@ -85,7 +85,7 @@ def checksum_of_held_out(*marks: np.ndarray | None) -> str:
 
 def rows_of(training: "Training") -> dict[str, str | None]:
     """Checksums of the rows behind each kind of score. Only runs that share one are compared by that kind."""
-    scored, personalised = training.simulation._evaluator.rows, training.simulation._personalised
+    scored, personalised = training.simulation.setup.evaluator.rows, training.simulation.setup.personalised
     origin = training.clients.data.origin
 
     def checksum(rows: "Rows | None", by_client: bool) -> str | None:
@@ -149,14 +149,16 @@ def _options(config: Config, folder: Path) -> Iterator[tuple[str, Any, Any]]:
         for name, value in options.items():
             if isinstance(value, list | tuple) and any(isinstance(item, Path) for item in value):
                 yield from ((f"{key}.{name}.{at}", item, ...) for at, item in enumerate(value))
+            elif kind.startswith("devices.") and isinstance(value, dict) and "name" in value:
+                yield from of_part(f"{key}.{name}", NESTED_QUANTITY, value)
             else:
                 yield f"{key}.{name}", value if isinstance(value, Path) else section.get(name), defaults.get(name, ...)
 
     def walk(key: str, value: Any, default: Any) -> Iterator[tuple[str, Any, Any]]:
-        if key in SECTIONS and isinstance(value, list):
+        if key in ("corrupt", "evaluation.metrics"):
             for at, section in enumerate(value):
                 yield from of_part(f"{key}.{at}", key, section)
-        elif key in SECTIONS and value is not None:
+        elif key in SECTIONS and isinstance(value, dict):
             yield from of_part(key, key, value)
         elif isinstance(value, dict):
             for name, item in value.items():
@@ -166,7 +168,7 @@ def _options(config: Config, folder: Path) -> Iterator[tuple[str, Any, Any]]:
 
     for key, value in config.items():
         if key not in _NO_SETTING:
-            yield from walk(key, value, _plainest().get(key))
+            yield from (option for option in walk(key, value, _plainest().get(key)) if option[0] not in _NO_SETTING)
 
 
 @functools.cache

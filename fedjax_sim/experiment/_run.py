@@ -136,7 +136,7 @@ class _Writer:
         saved = Identity(*notes.get("identity", self.identity))
         if saved.settings != self.identity.settings or changed_input(saved.checksums, self.identity.checksums):
             raise InputError(f"{self.out / 'checkpoints'} is from another run; delete it to train this one again")
-        state, best = checkpoint.latest_and_best(simulation.init(), simulation._fresh)
+        state, best = checkpoint.latest_and_best(simulation.init(), simulation.setup.fresh)
         log = checkpoint.log()
         self._saver = _checkpoints.Saver(self.out, checkpoint)
         return self.training.resumed(state, best, log, notes.get("halted"))
@@ -222,14 +222,15 @@ class _Writer:
             "final": final,
             "best": best,
             "higher_is_better": training.directions(progress) if progress else {},
-            "positive_class": data.class_names[simulation._evaluator.positive] if data.classes == 2 else None,
+            "positive_class": data.class_names[simulation.setup.evaluator.positive] if data.classes == 2 else None,
             "skew": training.clients.skew,
             "fairness": None,
-            "clients_scored_on": simulation._evaluator.rows.for_clients,
-            "weighting": simulation._algorithm.weighting,
-            "parameters": _variables.count(simulation._objective.network.shapes["params"]),
+            "clients_scored_on": simulation.setup.evaluator.rows.for_clients,
+            "has_global_model": simulation.setup.algorithm.protocol.has_global_model,
+            "weighting": simulation.setup.algorithm.weighting,
+            "parameters": _variables.count(simulation.setup.network.shapes["params"]),
             "data": data.report,
-            "versions": versions() | {"kernel": name_of(simulation._objective.build)},
+            "versions": versions() | {"kernel": name_of(simulation.setup.executor.program.objective.build)},
             **self.identity._asdict(),
             "rows": self.rows,
             "settings_checksum": config_checksum(self.config),

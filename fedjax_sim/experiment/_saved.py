@@ -1,5 +1,6 @@
 """Runs on disk, from Python: `run` makes one and `load_run` opens one."""
 
+import collections
 import dataclasses
 import functools
 import os
@@ -13,12 +14,13 @@ import numpy as np
 import pandas as pd
 
 from fedjax_sim._errors import InputError
+from fedjax_sim.algorithms import Algorithm
 from fedjax_sim.algorithms._local_rule import Variables
 from fedjax_sim.data import Dataset
 from fedjax_sim.data._dataset import Scaling
-from fedjax_sim.engine._inference import infer
-from fedjax_sim.engine._objective import Objective
-from fedjax_sim.engine._threads import cores
+from fedjax_sim.engine.executor._threads import cores
+from fedjax_sim.engine.task._inference import infer
+from fedjax_sim.engine.task._objective import Objective
 from fedjax_sim.experiment import _config, _overrides, _parts
 from fedjax_sim.experiment._build import Builder
 from fedjax_sim.experiment._plugins import exit_is_failure
@@ -28,7 +30,7 @@ from fedjax_sim.experiment._standing import Progress
 from fedjax_sim.experiment._training import describe
 from fedjax_sim.models._eager import cached_eagerly
 from fedjax_sim.models._network import adapt
-from fedjax_sim.models._transfer import Transfer, frozen_features, trainable
+from fedjax_sim.models._stages import stages_of
 from fedjax_sim.partition._federation import client_number
 from fedjax_sim.runs import _checkpoints
 from fedjax_sim.runs._inputs import blank_clients, empty_dataset, labels_of, stored_rows
@@ -77,10 +79,10 @@ class Run:
     def client_variables(self, client: int | str) -> Variables:
         """A client's own model under a personalised method, by its name or else its number from 0."""
         number = client_number(client, self.clients["name"].tolist())
-        if not _parts.algorithm(self._resolved_parts, Path(self.config["plugin_folder"])).local.personal:
+        if not (self._algorithm.local.personal or self._algorithm.protocol.models_for):
             return self._checkpoint.with_private_layers_of(number)
         simulation, initial = self._simulation
-        state = self._checkpoint.state(initial, simulation._fresh, only=[number])
+        state = self._checkpoint.state(initial, simulation.setup.fresh, only=[number])
         return simulation.client_variables(state, number)
 
     def predict(self, inputs: Any, *, client: int | str | None = None, prepared: bool = False) -> np.ndarray:
@@ -98,15 +100,13 @@ class Run:
         """The model's own outputs for the arguments of `predict`: logits, for classification."""
         variables = whole_model(self, client, "client")
         x, scaling = stored_rows(self._data, inputs, prepared), self._data.scaling
-        if isinstance(self.model, Transfer):
-            x, scaling = frozen_features(self.model, x, scaling, cache=False), type(scaling)()
-        network = adapt(
-            trainable(self.model), jax.eval_shape(scaling, jax.ShapeDtypeStruct((2, *x.shape[1:]), x.dtype))
-        )
+        trained, frozen = stages_of(self.model)
+        if frozen:
+            x, scaling = frozen(x, scaling, cache=False), Scaling()
+        network = adapt(trained, jax.eval_shape(scaling, jax.ShapeDtypeStruct((2, *x.shape[1:]), x.dtype)))
         objective = Objective(network, _no_loss, scaling, self._data.task == "regression", small_data=False)
-        return infer(objective, variables, jax.device_put(x), np.zeros(len(x), np.float32), np.arange(len(x)), cores())[
-            0
-        ]
+        no_targets, rows = np.zeros(len(x), np.float32), np.arange(len(x))
+        return infer(objective, variables, jax.device_put(x), no_targets, rows, cores())[0]
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}, {self.summary['status']})"
@@ -122,17 +122,22 @@ class Run:
         return checkpoint
 
     @cached_eagerly
-    def _resolved_parts(self) -> _config.Config:
-        """Only the algorithm's own section, so that a client's model needs no other plug-in."""
-        return dict.fromkeys(self.config) | {"algorithm": self.config["algorithm"]}
+    def _algorithm(self) -> Algorithm:
+        """With only the parts that give a client its model, so that this needs no other plug-in."""
+        parts = {key: self.config.get(key) for key in ("algorithm", "protocol")}
+        return _parts.algorithm(collections.defaultdict(lambda: None, parts), Path(self.config["plugin_folder"]))
 
     @cached_eagerly
     def _simulation(self) -> tuple[Any, Any]:
-        """A rule's personal models come from its memories, whose form depends on the data's shape and not its rows."""
+        """A rule's personal models come from its memories, whose form depends on the data's shape and not its rows.
+
+        A protocol may choose a client's model by its rows, so for one of those the data is read again.
+        """
         config = _config.resolve(self.config, self.path)
-        config |= dict.fromkeys(["initial_weights", "early_stopping", "callback"])
+        config |= dict.fromkeys(["initial_weights", "early_stopping", "callback", "devices"])
         config["evaluation"] |= {"finetune_epochs": 0}
-        simulation = Builder().training(config, blank_clients(self._data, self.clients["size"].to_numpy())).simulation
+        sizes, needs_rows = self.clients["size"].to_numpy(), self._algorithm.protocol.models_for
+        simulation = Builder().training(config, None if needs_rows else blank_clients(self._data, sizes)).simulation
         return simulation, simulation.init()
 
 
@@ -140,9 +145,9 @@ def whole_model(run: Run, client: int | str | None, option: str) -> Variables:
     """The global model or a client's, refused if it lacks layers. `option` is how the user names a client."""
     if client is not None:
         return run.client_variables(client)
-    if run._checkpoint.private:
+    if run._checkpoint.private or not run.summary.get("has_global_model", True):
         raise InputError(
-            f"the run in {run.path} keeps layers on its clients, so only a client has a whole trained model: "
+            f"the run in {run.path} has no one model for all its clients, so only a client has a whole trained one: "
             f"set {option} to one's name, such as {run.clients['name'][0]}"
         )
     return run.variables

@@ -20,12 +20,12 @@ class Section:
     Attributes:
         home: `module:NAME` of its built-in functions, imported only when the section is used.
         arity: how many leading arguments the run passes. A plug-in with fewer is a factory: it is called with its
-            options, and returns the part.
+            options, and returns the part. With None, so is one that names nothing of `by_name`.
         by_name: further arguments that the run passes to a function that names them.
     """
 
     home: str
-    arity: int = 0
+    arity: int | None = 0
     by_name: tuple[str, ...] = ()
 
     @property
@@ -42,6 +42,8 @@ class Section:
 
     def supplied(self, function: Callable[..., Any], options: Mapping[str, Any] = {}) -> list[str]:
         """The arguments of `function` that are not the user's to set."""
+        if self.arity is None:
+            return list(named(function, self.by_name))
         if not self.arity:
             return [name for name in self.by_name if name in options_of(function)]
         leading = [name for name in required(function) if name not in options]
@@ -57,20 +59,25 @@ def takes_options(found: Any) -> bool:
     return callable(found) and not is_module
 
 
+DEVICE_QUANTITIES = ("seconds_per_row", "down", "up", "latency", "drop_rate")
+NESTED_QUANTITY = "devices.drop_rate"  # stands for any option that takes a quantity, as `bernoulli`'s rate does
 SECTIONS = {
     "data": Section("data._catalogue:SOURCES"),
     "partition": Section("partition._catalogue:PARTITIONERS", 1),
     "corrupt": Section("partition._catalogue:CORRUPTIONS", 1),
     "model": Section("models._catalogue:MODELS", 0, ("classes", "input_shape", "rngs", "seed", "parent", "name")),
     "algorithm": Section("algorithms._catalogue:ALGORITHMS"),
-    "selection": Section("algorithms._selectors:SELECTORS", 4, SELECTOR_ARGUMENTS),
+    "protocol": Section("algorithms._catalogue:PROTOCOLS"),
+    "selection": Section("algorithms._catalogue:SELECTORS", None, SELECTOR_ARGUMENTS),
     "preaggregator": Section(":", 2, AGGREGATOR_EXTRAS),
     "aggregator": Section("algorithms._aggregators:AGGREGATORS", 2, AGGREGATOR_EXTRAS),
     "server": Section("experiment._optax:SERVERS"),
     "attack": Section("algorithms._attacks:ATTACKS", 3),
     "client.optimizer": Section("experiment._optax:OPTIMIZERS"),
     "client.schedule": Section("experiment._optax:SCHEDULES", 1),
-    "client.loss": Section("engine._objective:LOSSES", 2),
+    "client.loss": Section("engine.task._objective:LOSSES", 2),
+    **{f"devices.{name}": Section("devices._catalogue:QUANTITIES", 2) for name in DEVICE_QUANTITIES},
+    "devices.availability": Section("devices._catalogue:AVAILABILITIES", 3),
     "evaluation.metrics": Section(":", 2),
     "callback": Section(":", 2),
 }

@@ -35,7 +35,7 @@ class Result:
         self._training, self._progress = training, progress
         self.history = training.history(progress)
         self.state, self.simulation = training.kept(progress), training.simulation
-        self.variables: Variables = self.simulation._server.shared(self.state.variables)
+        self.variables: Variables = self.simulation.setup.shared(self.state.variables)
         self.diverged_round = progress.diverged_round
         self.halted = progress.halted
         self.status: Literal["done", "diverged"] = "diverged" if self.diverged_round else "done"

@@ -44,13 +44,17 @@ class Training:
     ) -> None:
         validate(Simulation, settings, "simulate", supplied=("clients", "model", "algorithm"))
         self.simulation = Simulation(clients, model, algorithm, **settings)
-        self.simulation._require_memory(rounds)
+        self.simulation.setup.require_memory(rounds)
         if patience and (clients.validation is None or not clients.validation.any()):
             raise InputError("early stopping needs validation rows: set holdout.validation, or use partition.hold_out")
         self.clients, self.model, self.rounds = clients, model, rounds
         self._attackers = self.simulation.attackers
-        self.main = self.simulation._evaluator.main
-        if finetune_epochs and not self.simulation._personalised and not self.simulation._evaluator.rows.for_clients:
+        self.main = self.simulation.setup.evaluator.main
+        if (
+            finetune_epochs
+            and not self.simulation.setup.personalised
+            and not self.simulation.setup.evaluator.rows.for_clients
+        ):
             raise InputError(
                 "fine-tuning is scored on each client's own rows, and the test set cannot stand for clients that may "
                 "differ in more than their labels: set holdout.test, or use partition.hold_out"
@@ -60,12 +64,12 @@ class Training:
         }
         self._every, self._patience, self._min_delta = evaluate_every, patience, min_delta
         self._no_costs = {"train_loss": math.nan, "seconds": 0.0, "mb": 0.0, "mb_up": 0.0, "mb_down": 0.0}
-        if settings.get("devices") is not None:
+        if self.simulation.setup.fleet:
             self._no_costs["clock"] = 0.0
         self._monitored = f"val_{self.main if monitor == 'score' else 'loss'}"
         self._callback = callback
-        tunes = finetune_epochs and not self.simulation._personalised
-        self._finetuning = FineTuning(clients, model, finetune_epochs, settings) if tunes else None
+        tunes = finetune_epochs and not self.simulation.setup.personalised
+        self.finetuning = FineTuning(self.simulation.setup, finetune_epochs) if tunes else None
 
     def run(self, progress: Progress | None = None) -> Iterator[Progress]:
         """Yield the run at its start and after each round. A diverged one keeps its last finite state."""
@@ -123,8 +127,8 @@ class Training:
         table["attacker"] = self.simulation.attackers
         if scored:
             table = table.join(self.simulation.evaluate_clients(state))
-        if scored and self._finetuning:
-            table[f"finetuned_{self.main}"] = self._finetuning.scores(state.variables)
+        if scored and self.finetuning:
+            table[f"finetuned_{self.main}"] = self.finetuning.scores(state.variables)
         first = ["client", "name", "size", "selected", "attacker", *([self.main] if scored else [])]
         return table[first + [column for column in table if column not in first]]
 

@@ -23,6 +23,7 @@ from fedjax_sim.models._backbones import BACKBONES, Tensors
 from fedjax_sim.models._blocks import BuiltIn, Head, require_images
 from fedjax_sim.models._dense import DNN
 from fedjax_sim.models._hub import published_weights
+from fedjax_sim.models._stages import Stages
 
 _IMAGENET = Scaling(mean=(0.485, 0.456, 0.406), sd=(0.229, 0.224, 0.225))
 _FEATURES_FORMAT = 1  # raise it when the same inputs would give other features
@@ -61,16 +62,16 @@ class Transfer(BuiltIn):
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         _require_pixels(self, x.shape)
         features = _features(_load(self.backbone, _weights_file(self)), x, self.backbone, self.size)
-        head = trainable(self)
+        head = DNN(self.classes, self.hidden, self.dropout, self.head)
         nn.share_scope(self, head)
         return head(features, train)
 
-
-def trainable(model: Any) -> Any:
-    """The part of a model that clients train: a `Transfer`'s head, or all of any other model."""
-    if isinstance(model, Transfer):
-        return DNN(model.classes, model.hidden, model.dropout, model.head)
-    return model
+    @nn.nowrap
+    def fedjax_sim_stages(self) -> Stages:
+        return Stages(
+            DNN(self.classes, self.hidden, self.dropout, self.head, parent=None),
+            functools.partial(frozen_features, self),
+        )
 
 
 def frozen_features(model: Transfer, x: np.ndarray, scaling: Scaling, *, cache: bool = True) -> np.ndarray:

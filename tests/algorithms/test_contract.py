@@ -28,9 +28,8 @@ def make(request, federation):
     """Makes the algorithm's simulation. A client sits out each round, unless the method picks its own."""
     name = request.param
     options = {"server_learning_rate": 0.1} if name in SERVERS and name != "fedavgm" else {}
-    algorithm = ALGORITHMS[name](
-        **options, **{} if name in ("rand", "poc", "centralised") else {"selection": all_but_one}
-    )
+    picks_its_own = name in ("rand", "poc", "centralised", "fedbuff", "fedasync")
+    algorithm = ALGORITHMS[name](**options, **{} if picks_its_own else {"selection": all_but_one})
     return lambda **settings: fs.Simulation(
         federation, Net(), algorithm, **{"optimizer": SGD, "batch_size": 16, "width": 1} | settings
     )
@@ -50,7 +49,7 @@ def test_it_learns(make, reached):
 def test_it_resumes_from_a_checkpoint_to_the_same_bits(make, reached, flat, tmp_path):
     _checkpoints.Saver(tmp_path).save(reached[4], None, [], {})
     simulation = make(threads=1)
-    state = _checkpoints.restore(tmp_path).state(simulation.init(), simulation._fresh)
+    state = _checkpoints.restore(tmp_path).state(simulation.init(), simulation.setup.fresh)
     for _ in range(8):
         state, _ = simulation.round(state)
     np.testing.assert_array_equal(flat(state), flat(reached[12]))

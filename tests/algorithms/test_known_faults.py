@@ -109,7 +109,9 @@ def test_scaffolds_server_control_divides_by_all_the_clients(scalar, states):
 def test_qfedavg_uses_each_clients_loss_and_a_squared_norm():
     # d = (1, 2), so the step is (1·1 + 4·2) / ((1 + 10) + (4 + 40)).
     updates, losses = {"params": {"w": jnp.array([-0.1, -0.2])}}, jnp.array([1.0, 4.0])
-    step = a.qfedavg(q=1).aggregate(updates, jnp.array([0.5, 0.5]), reports=losses, learning_rate=0.1, sizes=np.ones(2))
+    step = a.qfedavg(q=1).aggregator(
+        updates, jnp.array([0.5, 0.5]), reports=losses, learning_rate=0.1, sizes=np.ones(2)
+    )
     assert step["params"]["w"] == pytest.approx(-9 / 55)
 
 

@@ -226,7 +226,9 @@ def test_a_row_counter_is_no_input(load_table, way):
 def save_months(folder, starts):
     for number, start in enumerate(starts):
         t = np.arange(start, start + 50)
-        pd.DataFrame({"t": t, "a": np.sin(t + number / 8), "y": t}).to_csv(folder / f"part{9 - number}.csv", index=False)
+        pd.DataFrame({"t": t, "a": np.sin(t + number / 8), "y": t}).to_csv(
+            folder / f"part{9 - number}.csv", index=False
+        )
     return {"path": folder, "target": "y", "task": "regression", "time": "t"}
 
 

@@ -3,8 +3,8 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedjax_sim.engine._batches import Batching, _order
-from fedjax_sim.engine._groups import Grouping
+from fedjax_sim.engine.executor._batches import Batching, _order
+from fedjax_sim.engine.executor._groups import Grouping
 
 sizes = st.lists(st.integers(1, 70), min_size=1, max_size=6).map(np.array)
 

@@ -9,7 +9,7 @@ from sklearn import metrics
 
 import fedjax_sim as fs
 from fedjax_sim import algorithms as a
-from fedjax_sim.engine import _scores
+from fedjax_sim.engine.task import _scores
 
 LINEAR, SGD = fs.models.Linear(3), optax.sgd(0.3)
 

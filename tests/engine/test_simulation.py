@@ -13,7 +13,7 @@ import pytest
 import fedjax_sim as fs
 from fedjax_sim import algorithms as a
 from fedjax_sim.data._dataset import Augmentation
-from fedjax_sim.engine._augment import augment
+from fedjax_sim.engine.executor._augment import augment
 
 LINEAR, SGD = fs.models.Linear(3), optax.sgd(0.3)
 
@@ -341,6 +341,6 @@ def test_small_clients_that_train_a_stack_at_a_time_agree_with_one_at_a_time(alg
         state = simulation.round(simulation.round(simulation.init())[0])[0]
         ends.append(flat([state.variables, state.last_loss, state.total, state.memories]))
         if width == "auto":
-            group = simulation._trainer.grouping.groups(clients.sizes)[0]
+            group = simulation.setup.executor.grouping.groups(clients.sizes)[0]
             assert 1 < group.stack < len(group.members) < group.width
     np.testing.assert_allclose(*ends, atol=2e-5)

@@ -8,7 +8,8 @@ from fedjax_sim import InputError
 from fedjax_sim.data._dataset import Scaling
 from fedjax_sim.models import CNN, DNN, Transfer, _transfer
 from fedjax_sim.models._network import adapt
-from fedjax_sim.models._transfer import frozen_features, trainable
+from fedjax_sim.models._stages import stages_of
+from fedjax_sim.models._transfer import frozen_features
 
 RESNET, MOBILENET, EFFICIENTNET = (
     "timm/resnet18.a1_in1k",
@@ -115,9 +116,9 @@ def test_the_cache_is_keyed_by_content_and_survives_damage(model, small_weights,
 
 def test_the_whole_model_takes_the_variables_of_its_head(small_weights):
     model = Transfer(classes=3, weights=small_weights(), size=45, hidden=(4,))
-    assert (trainable(model), trainable(CNN())) == (DNN(classes=3, hidden=(4,)), CNN())
+    assert (stages_of(model).trained, stages_of(CNN()).trained) == (DNN(classes=3, hidden=(4,)), CNN())
     features = frozen_features(model, IMAGES, BYTES)
-    head = adapt(trainable(model), jax.ShapeDtypeStruct(features.shape, features.dtype))
+    head = adapt(model.fedjax_sim_stages().trained, jax.ShapeDtypeStruct(features.shape, features.dtype))
     variables = head.init(jax.random.key(0))
     expected = head.apply(variables, features, train=False).outputs
     np.testing.assert_allclose(model.apply(variables, BYTES(IMAGES)), expected, atol=1e-5)

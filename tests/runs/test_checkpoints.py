@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import fedjax_sim as fs
 from fedjax_sim.algorithms import Jobs
-from fedjax_sim.engine._program import Memory
+from fedjax_sim.engine.executor._program import Memory
 from fedjax_sim.runs import _checkpoints
 from fedjax_sim.runs._checkpoints import _memories
 

@@ -25,8 +25,8 @@ def before_round(monkeypatch):
         jobs = {"client": ids, "start": ids * np.nan, "end": np.float32(ids + t / 10), "staleness": ids, "steps": ids}
         jobs |= {"rows": ids * 0 + 10, "fate": np.array(["accepted", "late"])[ids]}
         logs = {"kept": ids > 0} | ({"=late\rcomer": np.array(t), "share": np.float32(ids / 7)} if t > 6 else {})
-        costs = {"train_loss": np.nan, "seconds": 0.5, "mb": 0.3, "mb_up": 0.1, "mb_down": 0.2, "clock": None}
-        ending = {"diverged": False, "fault": None, "halted": "nobody is left" if t == 9 else None}
+        costs = {"train_loss": np.nan, "seconds": 0.5, "mb_up": 0.1, "mb_down": 0.2, "clock": None}
+        ending = {"fault": None, "halted": "nobody is left" if t == 9 else None}
         return state._replace(round=t), RoundInfo(cohort=ids, logs=logs, jobs=jobs, **costs, **ending)
 
     monkeypatch.setattr(fs.Simulation, "round", round)

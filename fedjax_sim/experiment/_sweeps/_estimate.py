@@ -34,6 +34,6 @@ def _kind(config: Config) -> str:
             return section
         return {k: without_rates(v) for k, v in section.items() if k == "fraction" or not isinstance(v, float)}
 
-    keys = ("algorithm", "selection", "preaggregator", "aggregator", "client", "evaluation", "engine")
+    keys = ("algorithm", "protocol", "selection", "preaggregator", "aggregator", "client", "evaluation", "engine")
     sizes = [config["data"], config["model"], config["partition"].get("clients"), config["holdout"]]
     return json.dumps([*sizes, *(without_rates(config[key]) for key in keys)])

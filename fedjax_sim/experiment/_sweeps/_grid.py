@@ -180,7 +180,7 @@ def _combinations(axes: dict[str, list[_Point]]) -> Iterator[tuple[Labels, dict[
 
 
 def _names(config: Config) -> Iterator[str]:
-    for key in ("algorithm", "selection", "preaggregator", "aggregator", "server"):
+    for key in ("algorithm", "protocol", "selection", "preaggregator", "aggregator", "server"):
         section = config.get(key, "fedavg" if key == "algorithm" else None)
         if name := section.get("name") if isinstance(section, dict) else section:
             yield str(name)

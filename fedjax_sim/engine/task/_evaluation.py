@@ -11,13 +11,13 @@ import pandas as pd
 
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms._local_rule import Variables
-from fedjax_sim.engine import _scores
 from fedjax_sim.engine._federation import Federation
-from fedjax_sim.engine._inference import infer
-from fedjax_sim.engine._objective import Objective
-from fedjax_sim.engine._scored_rows import Rows, ScoredRows, positive_class
-from fedjax_sim.engine._store import targets
-from fedjax_sim.engine._threads import in_order
+from fedjax_sim.engine.executor._store import targets
+from fedjax_sim.engine.executor._threads import in_order
+from fedjax_sim.engine.task import _scores
+from fedjax_sim.engine.task._inference import infer
+from fedjax_sim.engine.task._objective import Objective
+from fedjax_sim.engine.task._scored_rows import Rows, ScoredRows, positive_class
 
 Metric = Callable[[np.ndarray, np.ndarray], float]
 ModelOf = Callable[[int], Variables]
@@ -48,8 +48,9 @@ class Evaluator:
         self.positive = positive_class(self._data, self.positive_label)
         # A user's own `mae`, `rmse` or `r2` takes the place of ours, unless the run is judged by it.
         taken = {*_scores.CLASSIFICATION, "nmae", self.main, "loss", "raw_nmae", "round", "train_loss", "seconds", "mb"}
+        taken |= {"mb_up", "mb_down", "clock", "updates", "discarded"}
         for name in self.metrics:
-            if name.removeprefix("val_").removeprefix("own_") in taken:
+            if name.removeprefix("val_").removeprefix("own_").removeprefix("node_") in taken:
                 raise InputError(f"the metric {name!r} has the name of a built-in column; give it another")
 
     def of_global(self, variables: Variables) -> Scores:
@@ -75,6 +76,13 @@ class Evaluator:
             scores |= _prefixed(self._mean(self._each(model_of, rows.validation)))
         return scores | ({f"own_{self.main}": scores[self.main]} if rows.own else {})
 
+    def of_nodes(self, model_of: ModelOf) -> Scores:
+        """Where each client has a model beside the global one: the plain mean of their scores on the test set."""
+        scores = {f"node_{self.main}": float(self._each(model_of, None)[self.main].mean())}
+        if own := self.rows.own:
+            scores[f"own_{self.main}"] = self._mean(self._each(model_of, own))[self.main]
+        return scores
+
     def clients_of_global(self, variables: Variables) -> pd.DataFrame:
         if own := self.rows.own:
             return self._table(self._by_owner(self._run(variables, own, self.threads), own))
@@ -82,12 +90,12 @@ class Evaluator:
             return self._table(self._by_class_mix(self._run(variables, self.rows.test, self.threads)))
         return self._table(np.full(len(self._clients), np.nan))
 
-    def clients_of_personal(self, model_of: ModelOf) -> pd.DataFrame:
+    def clients_of_personal(self, model_of: ModelOf, on_the_test_set: str = "global") -> pd.DataFrame:
         """Also each client's score on the plain test set, which shows what personalising gave up."""
         own = np.full(len(self._clients), np.nan)
         if self.rows.for_clients:
             own = self._each(model_of, self.rows.own, self.rows.by_class_mix)[self.main].to_numpy()
-        return self._table(own).assign(**{f"global_{self.main}": self._each(model_of, None)[self.main]})
+        return self._table(own).assign(**{f"{on_the_test_set}_{self.main}": self._each(model_of, None)[self.main]})
 
     def of_client(self, variables: Variables, client: int) -> float:
         """The main score that `clients_of_personal` gives one client, computed on the caller's thread."""

@@ -1,17 +1,24 @@
 """A model with its loss: what training, probing and evaluation all compute on a batch of stored rows."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from fedjax_sim import kernels
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms._local_rule import Loss, Variables
 from fedjax_sim.data._dataset import Scaling
+from fedjax_sim.engine._compiling import SMALL_VALUES
 from fedjax_sim.kernels import _native
-from fedjax_sim.models._network import Network, Output
+from fedjax_sim.kernels._backend import chosen, resolve
+from fedjax_sim.models._network import Network, Output, adapt
+from fedjax_sim.models._stages import stages_of
+
+if TYPE_CHECKING:
+    from fedjax_sim.engine._federation import Federation
 
 
 def cross_entropy(outputs: jax.Array, labels: jax.Array) -> jax.Array:
@@ -32,6 +39,7 @@ def mae(outputs: jax.Array, targets: jax.Array) -> jax.Array:
 
 
 LOSSES = {loss.__name__: loss for loss in (cross_entropy, mse, mae)}
+_LOSSES_OF_LOGITS = (cross_entropy, optax.softmax_cross_entropy_with_integer_labels)
 
 
 @dataclass(frozen=True)
@@ -70,3 +78,25 @@ class Objective:
                 f"for outputs of shape {outputs.shape} it returned {losses.shape}"
             )
         return losses
+
+
+def objective_for(federation: "Federation", model: Any, loss: Loss | None, kernel: str, scope: object) -> Objective:
+    data, x = federation.clients.data, federation.store_shapes.x
+    example = jax.eval_shape(federation.scaling, jax.ShapeDtypeStruct((2, *x.shape[1:]), x.dtype))
+    network, regression = adapt(stages_of(model).trained, example), data.task == "regression"
+    if network.output_shape not in (((), (1,)) if regression else ((data.classes,),)):
+        wanted = "1 for a regression" if regression else f"{data.classes}, one for each class of the data"
+        raise InputError(f"the model's outputs have shape {network.output_shape} a row, and it needs {wanted}")
+    if loss in ((cross_entropy,) if regression else (mse, mae)):
+        raise InputError(f"the loss {loss.__name__} does not suit a {data.task}")  # type: ignore[union-attr]
+    kernel = chosen() if kernel == "auto" else kernel  # read now, as worker threads do not see the caller's context
+    with kernels.using(kernel):
+        build = resolve().build
+    loss = loss or (mse if regression else cross_entropy)
+    if network.probabilities and loss in _LOSSES_OF_LOGITS:
+        raise InputError(
+            f"the model {type(model).__name__} ends in a softmax or a sigmoid, but the cross-entropy loss takes logits "
+            "and applies the softmax itself. Return the last layer's outputs as they are, or set client.loss "
+            "(loss= in Python) to a loss on probabilities"
+        )
+    return Objective(network, loss, federation.scaling, regression, x.size < SMALL_VALUES, kernel, scope, build)

@@ -6,6 +6,10 @@ from typing import Literal, NamedTuple
 import jax
 import numpy as np
 
+from fedjax_sim.engine._variables import count as values_in
+from fedjax_sim.engine.executor._batches import Batching
+from fedjax_sim.models._network import Network
+
 Width = int | Literal["auto", "all"]
 
 _SMALL_DATASET = 4096  # rows; below this, one shape serves every partition at no real cost
@@ -13,8 +17,13 @@ _CALL_BYTES = 8 << 20  # of small clients in one call: enough to hide its cost
 _STACK_BYTES = 1 << 20  # of those that are stacked by vmap, which pays until the stack leaves the processor's cache
 
 
+def lane_bytes(network: Network, batching: Batching) -> int:
+    """One client in training holds the weights, their gradient, the optimiser's state and a batch's activations."""
+    return 4 * (4 * values_in(network.shapes) + batching.size * network.activations)
+
+
 class Group(NamedTuple):
-    members: np.ndarray  # positions in the cohort
+    members: np.ndarray  # positions among the jobs
     width: int  # lanes of the call; those beyond the members are idle
     stack: int  # lanes that train at once; it divides the width
     room: int  # the most rows that a member may have, which fixes the shapes
@@ -47,8 +56,9 @@ class Grouping:
         order, automatic = np.argsort(-sizes, kind="stable"), self.setting == "auto"
         # Every lane of a stack waits for its longest client, so under `auto` an outsized one trains alone.
         alone = int((sizes > self.usual_room).sum()) if automatic and _on_cpu() else 0
-        count = len(sizes) if self.setting == "all" else self._automatic if self.setting == "auto" else self.setting
-        count = min(count, len(sizes))
+        count = self.cohort if self.setting == "all" else self._automatic if self.setting == "auto" else self.setting
+        # Fewer clients than usual get a call whose width is a power of four, so that few shapes are ever compiled.
+        count = min(count, self.cohort, 4 ** (((len(sizes) - 1).bit_length() + 1) // 2))
         stack = self._stack(count) if automatic and _on_cpu() else count
         parts = [(order[i : i + 1], 1, 1) for i in range(alone)]
         parts += [(order[i : i + count], count + -count % stack, stack) for i in range(alone, len(order), count)]

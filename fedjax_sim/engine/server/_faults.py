@@ -7,15 +7,15 @@ import numpy as np
 
 from fedjax_sim.algorithms._leaves import is_key
 from fedjax_sim.algorithms._local_rule import Tree, Variables
-from fedjax_sim.engine._cohort import Trained
+from fedjax_sim.engine.executor._program import Memory
 from fedjax_sim.models._network import Layer
 
 _EPSILON = 1e-5  # what Flax's batch norm adds to a variance before it takes the root
 
 
-def of_training(trained: Trained, clients: np.ndarray, losses: np.ndarray, update: Variables) -> str:
+def of_training(memories: dict[int, Memory], clients: np.ndarray, losses: np.ndarray, update: Variables) -> str:
     """`clients` are the honest ones that failed, and `update` is that of the first, or a sum that includes it."""
-    memory = trained.memories.get(int(clients[0]))
+    memory = memories.get(int(clients[0]))
     array = _not_finite(update) or (memory and (_not_finite(memory.private) or _not_finite({"memory": memory.rule})))
     who = f"client {clients[0]}" + (f" and {len(clients) - 1} more" if len(clients) > 1 else "")
     return (
@@ -30,6 +30,11 @@ def of_server(update: Variables, variables: Variables, attacked: bool) -> str:
         cause = "the aggregator let an attacker's update in" if attacked else "every client's update was finite"
         return f"the aggregate of {array} is infinite or NaN: {cause}"
     return f"the server's step made {_not_finite(variables)} infinite or NaN; try a lower server learning rate"
+
+
+def of_protocol(model: Variables) -> str | None:
+    array = _not_finite(model)
+    return array and f"the protocol made {array} infinite or NaN"
 
 
 def of_variances(variables: Variables, layers: Sequence[Layer], attacked: bool) -> str | None:

@@ -9,8 +9,8 @@ import numpy as np
 
 from fedjax_sim.algorithms._local_rule import Variables
 from fedjax_sim.engine._compiling import jit
-from fedjax_sim.engine._objective import Objective
-from fedjax_sim.engine._threads import in_order
+from fedjax_sim.engine.executor._threads import in_order
+from fedjax_sim.engine.task._objective import Objective
 from fedjax_sim.kernels import _narrow
 
 _CALL_FLOATS = 1 << 22  # of activations: enough to hide the cost of a call

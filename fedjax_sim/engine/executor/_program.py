@@ -12,13 +12,14 @@ import optax
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms._leaves import is_key
 from fedjax_sim.algorithms._local_rule import Fit, LocalRule, Tree, Variables
+from fedjax_sim.algorithms._numbers import Form, take_numbers
 from fedjax_sim.algorithms._optimizers import as_transformation
 from fedjax_sim.data._dataset import Augmentation
 from fedjax_sim.engine import _variables
-from fedjax_sim.engine._client import Lane, Round, TracedClient
 from fedjax_sim.engine._compiling import jit
-from fedjax_sim.engine._objective import Objective
-from fedjax_sim.engine._store import Store
+from fedjax_sim.engine.executor._client import Common, Lane, Passes, TracedClient
+from fedjax_sim.engine.executor._store import Store
+from fedjax_sim.engine.task._objective import Objective
 
 Optimizer: TypeAlias = optax.GradientTransformation | Callable[[Any], optax.GradientTransformation]
 
@@ -31,30 +32,53 @@ class Memory(NamedTuple):
     optimizers: tuple[optax.OptState, ...]
 
 
-class Sent(NamedTuple):
-    """What comes back from a group, a row per lane. `tally` is summed over the lanes, and `update` too if asked."""
+class Results(NamedTuple):
+    """What comes back from some jobs, a row for each. `tally` is summed over them, and `update` too if asked."""
 
     update: Variables
     memory: Memory
     report: Tree
     tally: Tree
-    loss: jax.Array
-    finite: jax.Array
+    loss: Any
+    squared_loss: Any  # None unless the program measures it
+    finite: Any
+    passes: Passes
 
 
 @dataclass(frozen=True)
-class Program:
-    """Everything static about local training. Runs with equal programs share their compiled code."""
+class BeforeOptimizer:
+    """What is done to each gradient first. None of it has any state."""
+
+    weight_decay: float
+    clip_norm: float | None
+
+    def __call__(self) -> list[optax.GradientTransformation]:
+        clip = [optax.clip_by_global_norm(self.clip_norm)] if self.clip_norm else []
+        decay = [optax.add_decayed_weights(self.weight_decay)] if self.weight_decay else []
+        return clip + decay
+
+
+class Program(NamedTuple):
+    """Everything about local training but the data. Those that differ only in their numbers share compiled code."""
 
     objective: Objective
     augmentation: Augmentation
     rule: LocalRule
     optimizer: Optimizer
-    weight_decay: float
-    clip_norm: float | None
+    before_optimizer: BeforeOptimizer
     keep_optimizer: bool
     private_layers: frozenset[tuple[str, ...]]
     fixed_steps: bool  # the run's local work is a number of steps, which need not cover a client's rows
+    measures_squared_loss: bool
+
+    def traces_its_schedule(self) -> bool:
+        """False if, say, there is a Python `if` on the round. The optimiser is then made anew for each round."""
+        form, numbers = take_numbers(self)
+        try:
+            jax.eval_shape(lambda numbers, round: form.filled(numbers).bare_optimizer(round) and None, numbers, 1)
+        except TypeError:
+            return False
+        return True
 
     def bare_optimizer(self, round: int | jax.Array) -> optax.GradientTransformation:
         return as_transformation(self.optimizer(round) if callable(self.optimizer) else self.optimizer)
@@ -62,27 +86,23 @@ class Program:
     def full_optimizer(self, round: int | jax.Array) -> optax.GradientTransformation:
         return optax.chain(*self.before_optimizer(), self.bare_optimizer(round))
 
-    def before_optimizer(self) -> list[optax.GradientTransformation]:
-        """What is done to each gradient first. None of it has any state."""
-        clip = [optax.clip_by_global_norm(self.clip_norm)] if self.clip_norm else []
-        decay = [optax.add_decayed_weights(self.weight_decay)] if self.weight_decay else []
-        return clip + decay
-
 
 @functools.lru_cache(maxsize=32)
-def compiled(program: Program, room: int, stack: int, summed: bool, alone: bool) -> Any:
-    """`(variables, total, store, round, lanes, memories, weights) -> Sent`; the last three have a row per lane.
+def compiled(form: Form, room: int, stack: int, summed: bool, alone: bool) -> Any:
+    """`(numbers, variables, total, store, common, lanes, memories, weights) -> Results`, for a `Program`'s form.
 
-    The lanes train `stack` at a time.
+    The last three have a row per lane, and the lanes train `stack` at a time.
     """
 
-    def train_group(variables: Variables, total: Tree, store: Store, round: Round, *by_lane: Any) -> Sent:
-        client = functools.partial(_train_client, program, room, variables, total, store, round)
+    def train_group(
+        numbers: Tree, variables: Variables, total: Tree, store: Store, common: Common, *by_lane: Any
+    ) -> Any:
+        client = functools.partial(_train_client, form.filled(numbers), room, variables, total, store, common)
         train = jax.jit(functools.partial(_train_stack, client, summed))
         if len(by_lane[-1]) == stack:
             return join(*_train_stack(client, summed, *by_lane))
 
-        def add_next(sums: Sent, one: Any) -> tuple[Sent, Sent]:
+        def add_next(sums: Results, one: Any) -> tuple[Results, Results]:
             own, rows = train(*one)
             return jax.tree.map(jnp.add, sums, own), rows
 
@@ -91,27 +111,27 @@ def compiled(program: Program, room: int, stack: int, summed: bool, alone: bool)
         sums, rows = jax.lax.scan(add_next, zeros, stacks)
         return join(sums, jax.tree.map(lambda leaf: leaf.reshape(len(leaf) * stack, *leaf.shape[2:]), rows))
 
-    return jit(train_group, program.objective.small_data, alone)
+    return jit(train_group, form.filled([0.0] * form.others.count(None)).objective.small_data, alone)
 
 
-def split(sent: Sent, summed: bool) -> tuple[Any, Any]:
+def split(results: Results, summed: bool) -> tuple[Any, Any]:
     """The fields that are summed over clients, and those with a row for each."""
     names = ("update", "tally") if summed else ("tally",)
-    sums = Sent(*(field if name in names else None for name, field in zip(Sent._fields, sent, strict=True)))  # type: ignore[arg-type]
-    return sums, sent._replace(**dict.fromkeys(names))  # type: ignore[arg-type]
+    sums = Results(*(field if name in names else None for name, field in zip(Results._fields, results, strict=True)))  # type: ignore[arg-type]
+    return sums, results._replace(**dict.fromkeys(names))  # type: ignore[arg-type]
 
 
-def join(sums: Any, rows: Any) -> Sent:
-    return Sent(*(by_row if summed is None else summed for summed, by_row in zip(sums, rows, strict=True)))
+def join(sums: Any, rows: Any) -> Results:
+    return Results(*(by_row if summed is None else summed for summed, by_row in zip(sums, rows, strict=True)))
 
 
 def _train_stack(
-    train: Callable[[Lane, Memory], Sent], summed: bool, lanes: Lane, memories: Memory, weights: jax.Array
-) -> tuple[Sent, Sent]:
+    train: Callable[[Lane, Memory], Results], summed: bool, lanes: Lane, memories: Memory, weights: jax.Array
+) -> tuple[Results, Results]:
     if len(weights) == 1:  # vmap costs even at width 1
-        sent = jax.tree.map(lambda leaf: leaf[None], train(*jax.tree.map(lambda leaf: leaf[0], (lanes, memories))))
+        results = jax.tree.map(lambda leaf: leaf[None], train(*jax.tree.map(lambda leaf: leaf[0], (lanes, memories))))
     else:
-        sent = jax.vmap(train)(lanes, memories)
+        results = jax.vmap(train)(lanes, memories)
 
     def total_of(leaf: jax.Array, scale: jax.Array) -> jax.Array:
         by_lane = (-1, *[1] * (leaf.ndim - 1))
@@ -119,7 +139,7 @@ def _train_stack(
         # XLA hands a reduction to its thread pool, which takes longer than adding a few rows.
         return functools.reduce(jnp.add, terms) if len(terms) <= 8 else terms.sum(axis=0)
 
-    sums, rows = split(sent, summed)
+    sums, rows = split(results, summed)
     update = jax.tree.map(lambda leaf: total_of(leaf, weights), sums.update)
     tally = jax.tree.map(lambda leaf: total_of(leaf, jnp.ones(1, leaf.dtype)), sums.tally)
     return sums._replace(update=update, tally=tally), rows
@@ -131,17 +151,18 @@ def _train_client(
     variables: Variables,
     total: Tree,
     store: Store,
-    round: Round,
+    common: Common,
     lane: Lane,
     memory: Memory,
-) -> Sent:
-    client = TracedClient(program, memory.optimizers, store, round, lane, room)
+) -> Results:
+    client = TracedClient(program, memory.optimizers, store, common, lane, room)
     outcome = program.rule.run(client, _variables.overlay(variables, memory.private), memory.rule, total)
     if not (isinstance(outcome, tuple) and len(outcome) == 4 and isinstance(outcome[0], Fit)):
         raise InputError("a local rule must return (fit, memory, report, tally), with the fit from client.train")
     fit, remembered, report, tally = outcome
     after, before = (_variables.shared(v, program.private_layers) for v in (fit.variables, variables))
-    return Sent(
+    squared = [loss for own, loss in sorted(client.squared_losses, key=lambda pair: pair[0].loss is fit.loss)]
+    return Results(
         update=jax.tree.map(lambda v, w: v.astype(jnp.float32) - w.astype(jnp.float32), after, before),
         memory=Memory(
             _like(memory.rule, remembered, "memory", "init"),
@@ -151,7 +172,9 @@ def _train_client(
         report=jax.tree.map(jnp.asarray, report),
         tally=_like(total, tally, "tally", "init_total"),
         loss=fit.loss,
+        squared_loss=squared[-1] if squared else None,
         finite=all_finite((fit.variables, fit.loss, remembered)),
+        passes=client.passes,
     )
 
 

@@ -1,22 +1,24 @@
 """The one training loop, and the rest of what a local rule may ask of its client."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms import _optimizers
 from fedjax_sim.algorithms._local_rule import Fit, Loss, Penalty, Tree, Variables
-from fedjax_sim.engine._augment import augment
-from fedjax_sim.engine._batches import require_countable
-from fedjax_sim.engine._store import Store
+from fedjax_sim.engine.executor._augment import augment
+from fedjax_sim.engine.executor._batches import require_countable
+from fedjax_sim.engine.executor._store import Store
 from fedjax_sim.kernels import _narrow
 
 if TYPE_CHECKING:
-    from fedjax_sim.engine._program import Program
+    from fedjax_sim.engine.executor._program import Program
 
 Array = Any  # NumPy on the way in, traced within the call, a bare shape for a dry trace
 
@@ -29,7 +31,8 @@ class Lane(NamedTuple):
     id: Array
     start: Array
     size: Array
-    steps: Array
+    steps: Array  # of a plain call of `train`
+    limit: Array  # on the steps of any call
     share: Array
     weight: Array
     batches: Array  # (most steps, B) positions among the client's rows; −1 pads
@@ -40,19 +43,35 @@ class NeedsEpoch(Exception):
     """A rule trains for whole epochs in a run of fixed steps, whose batches may leave rows out."""
 
 
-class Round(NamedTuple):
-    """What all the clients of a round have in common."""
+class Common(NamedTuple):
+    """What all the lanes of a call have in common."""
 
-    number: Array
+    round: Array
     key: Array  # raw words
     population: Array
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Passes:
+    """How a rule goes over a client's rows, as tracing it showed.
+
+    Attributes:
+        epochs: for each call of `train`, its own epochs, or None for the run's.
+        forward: the passes that only measure.
+        known: false if some call's epochs were computed, and so are not known beforehand.
+    """
+
+    epochs: tuple[int | None, ...] = ()
+    forward: int = 0
+    known: bool = True
 
 
 class TracedClient:
     """The engine's side of `algorithms.Client`."""
 
     def __init__(
-        self, program: "Program", kept: Sequence[optax.OptState], store: Store, round: Round, lane: Lane, room: int
+        self, program: "Program", kept: Sequence[optax.OptState], store: Store, common: Common, lane: Lane, room: int
     ) -> None:
         self._program, self._objective, self._kept = program, program.objective, kept
         self._store, self._lane, self._room = store, lane, room
@@ -63,11 +82,13 @@ class TracedClient:
             lane.share,
             lane.weight,
         )
-        self.round, self.population = round.number, round.population
-        self.optimizer = program.full_optimizer(round.number)
-        own = jax.random.fold_in(jax.random.wrap_key_data(round.key, impl="threefry2x32"), lane.id)
+        self.round, self.population = common.round, common.population
+        self.optimizer = program.full_optimizer(common.round)
+        own = jax.random.fold_in(jax.random.wrap_key_data(common.key, impl="threefry2x32"), lane.id)
         self.key, self._training_key = jax.random.split(own)
         self.optimizer_states: list[optax.OptState] = []  # one for each call of `train`, in order
+        self.squared_losses: list[tuple[Fit, jax.Array]] = []  # likewise, if the program measures them
+        self.passes = Passes()
 
     def train(
         self,
@@ -80,6 +101,11 @@ class TracedClient:
     ) -> Fit:
         optimizer, batches = self.optimizer, self._lane.batches
         steps, batch_at = (self.steps, batches.__getitem__) if epochs is None else self._whole_epochs(epochs)
+        counted = epochs is None or isinstance(epochs, int | np.integer)
+        own_epochs = int(epochs) if epochs and counted else None
+        self.passes = Passes((*self.passes.epochs, own_epochs), self.passes.forward, self.passes.known and counted)
+        # The sum of the rows' losses and, if it is asked for, of their squares.
+        powers = (1, 2) if self._program.measures_squared_loss else (1,)
 
         def step(i: jax.Array, carry: tuple[Tree, ...]) -> tuple[Tree, ...]:
             variables, state, summed_loss, seen, summed_grad = carry
@@ -90,11 +116,12 @@ class TracedClient:
             dropout_key, augment_key = jax.random.split(jax.random.fold_in(self._training_key, i))
             x = augment(x, augment_key, self._program.augmentation)
 
-            def objective(params: Tree) -> tuple[jax.Array, tuple[Variables, jax.Array]]:
+            def objective(params: Tree) -> tuple[jax.Array, tuple[Variables, list[jax.Array]]]:
                 current = variables | {"params": params}
                 output = self._objective.forward(current, x, train=True, key=dropout_key, mask=mask)
-                summed = self._summed_loss(output.outputs, y, mask, loss)
-                value = summed / jnp.maximum(mask.sum(), 1)
+                losses = self._losses(output.outputs, y, loss)
+                summed = [(losses**power).sum(where=mask) for power in powers]
+                value = summed[0] / jnp.maximum(mask.sum(), 1)
                 if penalty is not None:
                     rows = jax.tree.map(lambda table: table[positions], per_example)
                     value += penalty(params, output.features, rows, mask)  # type: ignore[arg-type]
@@ -111,7 +138,13 @@ class TracedClient:
             (value, (updated, summed)), grad = jax.value_and_grad(objective, has_aux=True)(params)
             change, state = _optimizers.client_update(optimizer, grad, state, params, value, value_at, gradient_at)
             updated = updated | {"params": optax.apply_updates(params, change)}
-            return updated, state, summed_loss + summed, seen + mask.sum(), optax.tree.add(summed_grad, grad)
+            return (
+                updated,
+                state,
+                optax.tree.add(summed_loss, summed),
+                seen + mask.sum(),
+                optax.tree.add(summed_grad, grad),
+            )
 
         call = len(self.optimizer_states)
         if call < len(self._kept):
@@ -121,16 +154,24 @@ class TracedClient:
         state = _optimizers.with_own_keys(
             state, lambda: jax.random.fold_in(self._training_key, _OPTIMIZER_STREAM + call)
         )
-        carry = start, state, jnp.zeros(()), jnp.zeros((), int), optax.tree.zeros_like(start["params"])
+        carry = (
+            start,
+            state,
+            [jnp.zeros(()) for _ in powers],
+            jnp.zeros((), int),
+            optax.tree.zeros_like(start["params"]),
+        )
         # The trip count is traced: one compilation serves every size, and under vmap a finished lane stands still.
         loop = _narrow.fori_loop if self._objective.build else jax.lax.fori_loop
         variables, state, summed_loss, seen, summed_grad = loop(0, steps, step, carry)
         self.optimizer_states.append(state)
-        return Fit(variables, summed_loss / seen, steps, optax.tree.scale(1 / steps, summed_grad))
+        fit = Fit(variables, summed_loss[0] / seen, steps, optax.tree.scale(1 / steps, summed_grad))
+        self.squared_losses += [(fit, summed / seen) for summed in summed_loss[1:]]
+        return fit
 
     def loss(self, variables: Variables) -> jax.Array:
         def add(summed: jax.Array, first: jax.Array, x: jax.Array, y: jax.Array, mask: jax.Array) -> jax.Array:
-            return summed + self._summed_loss(self._objective.forward(variables, x).outputs, y, mask)
+            return summed + self._losses(self._objective.forward(variables, x).outputs, y).sum(where=mask)
 
         return self._fold(add, jnp.zeros(())) / self.size
 
@@ -158,7 +199,7 @@ class TracedClient:
         if isinstance(epochs, int):
             require_countable(epochs * -(-self._room // batches.shape[1]))
         per_epoch = -(-self.size // batches.shape[1])
-        steps = epochs * per_epoch
+        steps = jnp.minimum(epochs * per_epoch, self._lane.limit)
         if not self._program.fixed_steps:
             return steps, lambda i: batches[i % jnp.maximum(self.steps, 1)]
         if epoch is None:
@@ -173,14 +214,15 @@ class TracedClient:
         rows = self._store.order.take(self._lane.start + positions, mode="clip")
         return self._objective.take(self._store.x, rows), self._store.y.take(rows, mode="clip")
 
-    def _summed_loss(self, outputs: jax.Array, y: jax.Array, mask: jax.Array, loss: Loss | None = None) -> jax.Array:
+    def _losses(self, outputs: jax.Array, y: jax.Array, loss: Loss | None = None) -> jax.Array:
         losses = self._objective.losses(outputs, y, loss)
         if self._store.class_weights is not None:
             losses *= self._store.class_weights[y]
-        return losses.sum(where=mask)
+        return losses
 
     def _fold(self, combine: Callable[..., jax.Array], initial: jax.Array) -> jax.Array:
         """Go over the client's rows in order, a chunk at a time."""
+        self.passes = replace(self.passes, forward=self.passes.forward + 1)
 
         def visit(i: jax.Array, carry: jax.Array) -> jax.Array:
             positions = i * self._chunk + jnp.arange(self._chunk)

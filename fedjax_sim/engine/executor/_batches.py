@@ -10,14 +10,18 @@ import numpy as np
 from fedjax_sim import _random
 from fedjax_sim._errors import InputError
 
-_MOST_STEPS = 2**31 - 1  # the training loop counts in 32 bits
+MOST_STEPS = 2**31 - 1  # the training loop counts in 32 bits
+
+
+def nonce(round: int, repeat: int = 0) -> tuple[int, ...]:
+    """What sets a job's random numbers apart. A client's first job in a round has those of the round itself."""
+    return (round, repeat) if repeat else (round,)
 
 
 def require_countable(steps: int) -> None:
-    if steps > _MOST_STEPS:
+    if steps > MOST_STEPS:
         raise InputError(
-            f"a client could take {steps:,} steps in a round, and the most is {_MOST_STEPS:,}; "
-            "lower the epochs or steps"
+            f"a client could take {steps:,} steps in a round, and the most is {MOST_STEPS:,}; lower the epochs or steps"
         )
 
 
@@ -35,14 +39,14 @@ class Batching:
     def most_steps(self, room: int) -> int:
         return self.steps or self.epochs * -(-int(room) // self.size)
 
-    def plan(self, seed: int, round: int, ids: np.ndarray, sizes: np.ndarray, room: int) -> np.ndarray:
+    def plan(self, seed: int, round: int, ids: np.ndarray, sizes: np.ndarray, room: int, repeat: int = 0) -> np.ndarray:
         """(clients, steps, batch) positions among each client's rows, then −1. The shape depends on `room` alone."""
         most = self.most_steps(room)
         per_epoch = -(-sizes // self.size)
         lane, epoch = _expand(-(-self.steps_of(sizes) // per_epoch))
         shuffle, position = _expand(sizes[lane])
 
-        stream = _mix(_mix(_random.key_words(seed, "batches", round).view(np.uint64), ids[lane]), epoch)
+        stream = _mix(_mix(_random.key_words(seed, "batches", *nonce(round, repeat)).view(np.uint64), ids[lane]), epoch)
         rank = shuffle.astype(np.uint64) << 40 | _mix(stream[shuffle], position) >> 24
         shuffled = position[_order(rank)]
 

@@ -1,0 +1,1 @@
+"""Protocols: who trains, from which model and for how long; which uploads count; and when the server steps."""

@@ -1,0 +1,116 @@
+"""Checking a simulation's arguments, and its parts against each other, before any training."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from fedjax_sim._errors import InputError
+from fedjax_sim._options import Probability, check_value
+from fedjax_sim.algorithms import Algorithm, Attack, LocalRule, Protocol
+from fedjax_sim.algorithms._local_rule import Variables
+from fedjax_sim.algorithms._optimizers import is_optimizer
+from fedjax_sim.engine import _moving
+from fedjax_sim.engine.server._server import Uploads, needs_stack
+from fedjax_sim.partition import Clients
+
+if TYPE_CHECKING:
+    from fedjax_sim.engine._setup import Settings, Setup
+
+
+def check_arguments(clients: Any, algorithm: Any, settings: "Settings") -> None:
+    optimizer, attack = settings.optimizer, settings.attack
+    if not isinstance(clients, Clients):
+        raise InputError(f"clients must come from a partitioner, such as partition.iid(data), not {clients!r:.80}")
+    if not len(clients.data.y_test):
+        raise InputError("these clients were split from labels alone, or without test rows; training needs a dataset")
+    if not isinstance(algorithm, Algorithm):
+        raise InputError(f"algorithm must be a recipe's result, such as algorithms.fedavg(), not {algorithm!r:.80}")
+    if not isinstance(algorithm.local, LocalRule):
+        raise InputError(f"local must be an algorithms.LocalRule, not {algorithm.local!r:.80}")
+    if not isinstance(algorithm.protocol, Protocol):
+        raise InputError(f"protocol must be an algorithms.Protocol, such as buffered(), not {algorithm.protocol!r:.80}")
+    if not is_optimizer(algorithm.server):
+        raise InputError(f"server must be an Optax optimiser, not {algorithm.server!r:.80}")
+    bare = getattr(optimizer, "__module__", "").startswith("optax.") and callable(optimizer)
+    if bare or not is_optimizer(optimizer(1) if callable(optimizer) else optimizer):
+        raise InputError("optimizer must be an Optax optimiser, such as optax.sgd(0.1), or map the round to one")
+    if not isinstance(attack, Attack):
+        raise InputError(f"attack must be an algorithms.Attack, such as algorithms.sign_flip(), not {attack!r:.80}")
+    check_value(Probability, attack.fraction, "attack.fraction")
+    if settings.epochs and settings.steps:
+        raise InputError("give epochs or steps, not both")
+    if settings.keep_optimizer and "keep_optimizer" in algorithm.fixed:
+        raise InputError(f"keep_optimizer cannot be changed here: {algorithm.fixed['keep_optimizer']}")
+    if algorithm.baseline == "pooled" and (attack.send or settings.devices is not None):
+        what = "sends no updates, so there are none to attack" if attack.send else "has no devices; set devices to null"
+        raise InputError(f"centralised training {what}")
+
+
+def check_setup(setup: "Setup") -> None:
+    """Try the parts together, on made-up values."""
+    algorithm, executor, cohort = setup.algorithm, setup.executor, setup.usual_cohort
+    _check_protocol(setup)
+    _check_attack(setup.settings.attack, setup.federation.attackers, max(len(cohort), len(setup.selector.trial)))
+    setup.require_memory(rounds=1)
+    _moving.check_client(executor, carried=executor.program.keep_optimizer)
+    if params := setup.shared(setup.network.shapes).get("params"):
+        _moving.check_server(algorithm.server, params)
+    if needs_stack(algorithm, setup.settings.attack) or algorithm.replaces("protocol"):
+        _rehearse(setup, cohort)
+
+
+def _check_protocol(setup: "Setup") -> None:
+    algorithm, shapes = setup.algorithm, setup.executor.shapes
+    tallies = "its local rule keeps a total over clients that share a start, as SCAFFOLD's does"
+    reason = algorithm.needs_one_start or (jax.tree.leaves(shapes.tally) and tallies)
+    if reason and not algorithm.protocol.one_start:
+        raise InputError(f"this algorithm needs the synchronous protocol: {reason}")
+    if algorithm.protocol.check:
+        algorithm.protocol.check(algorithm)
+    if setup.fleet and not shapes.passes.known:
+        raise InputError("a job's time must be known before it runs, so the rule must give train `epochs` as a number")
+
+
+def _rehearse(setup: "Setup", cohort: np.ndarray) -> None:
+    """Make the first state and aggregate once, so that a wrong result is named at once."""
+    variables = jax.device_put(jax.tree.map(lambda leaf: np.ones(leaf.shape, leaf.dtype), setup.network.shapes))
+    model, state, rng = setup.shared(variables), setup.state_from(variables), np.random.default_rng(0)
+    setup.require_memory(rounds=1, state=state)
+    if needs_stack(setup.algorithm, setup.settings.attack):
+        updates = jax.tree.map(lambda leaf: rng.random((len(cohort), *leaf.shape), np.float32) - 0.5, model)
+        shapes = setup.executor.shapes.report
+        reports = jax.tree.map(lambda leaf: np.ones((len(cohort), *leaf.shape[1:]), leaf.dtype), shapes)
+        uploads = Uploads(cohort, setup.work.steps(cohort, np.zeros_like(cohort)), updates, reports, (1,))
+        setup.server.aggregate(model, uploads._replace(updates=setup.server.attacked(uploads)), state.aggregator)
+
+
+def _check_attack(attack: Attack, attackers: np.ndarray, cohort: int) -> None:
+    """Refuse an attack that could not be what was asked for in any cohort of this size."""
+    count, honest = int(attackers.sum()), int((~attackers).sum())
+    if not count or not (attack.send or attack.relabel):
+        return
+    if len(attackers) == 1 and attack.fraction < 1:
+        raise InputError(f"an attack.fraction of {attack.fraction} needs at least 2 clients, and there is 1")
+    possible = range(max(cohort - honest, 1), min(count, cohort) + 1)
+    if attack.can_forge and not any(attack.can_forge(f, cohort - f) for f in possible):
+        raise InputError(
+            f"this attack would never act, with {count} of {len(attackers)} clients attacking and {cohort} in a round: "
+            "it forges its update from those of at least 2 honest clients, and alie without z needs an honest "
+            "majority. Use more clients a round, or lower attack.fraction"
+        )
+
+
+def fitting(variables: Any, shapes: Variables) -> Variables:
+    """`variables` in the model's types, if they have its layers and shapes."""
+    given, wanted = (
+        {jax.tree_util.keystr(p): leaf for p, leaf in jax.tree.leaves_with_path(t)} for t in (variables, shapes)
+    )
+    for path in wanted | given:
+        found, needed = (f"shape {np.shape(tree[path])}" if path in tree else "nothing" for tree in (given, wanted))
+        if found != needed:
+            raise InputError(
+                f"the initial weights do not fit the model: at {path} they have {found}, and it has {needed}"
+            )
+    leaves = (np.asarray(given[path], leaf.dtype) for path, leaf in wanted.items())
+    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)

@@ -1,0 +1,226 @@
+"""One round under way: the engine's side of `algorithms.Round`, which says what each method does."""
+
+import collections
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from fedjax_sim._errors import InputError
+from fedjax_sim.algorithms import Jobs, _aggregation
+from fedjax_sim.algorithms._aggregators import TooFewUpdates
+from fedjax_sim.algorithms._local_rule import Variables
+from fedjax_sim.algorithms.protocols._synchronous import PLAIN
+from fedjax_sim.engine import _variables
+from fedjax_sim.engine._state import RoundInfo, State
+from fedjax_sim.engine._stopwatch import Stopwatch
+from fedjax_sim.engine.executor._batches import nonce
+from fedjax_sim.engine.executor._executor import Holdings
+from fedjax_sim.engine.executor._program import Memory, Results
+from fedjax_sim.engine.network._dispatch import MICROSECONDS, Dispatch, Halt
+from fedjax_sim.engine.server import _faults
+from fedjax_sim.engine.server._selection import random_key
+from fedjax_sim.engine.server._server import Uploads
+from fedjax_sim.engine.server._staleness import adjusted_stack, adjusted_sum
+
+if TYPE_CHECKING:
+    from fedjax_sim.engine._setup import Setup
+
+
+class Diverged(Exception):
+    """The round has left no usable model."""
+
+
+class RoundUnderWay(Dispatch):
+    """It gathers what the round changes, and never alters the state that it starts from."""
+
+    def __init__(self, setup: "Setup", state: State, number: int) -> None:
+        super().__init__(setup.work, setup.sizes, setup.fleet, setup.seed, number, state.clock)
+        self._setup, self._state = setup, state
+        self.names, self.weights = setup.federation.names, setup.federation.weights
+        self.epochs = None if setup.work.batching.steps else setup.work.batching.epochs
+        self.wanted = len(setup.selector.trial)
+        self._memories: dict[int, Memory] = {}
+        self._trained: list[tuple[np.ndarray, Results]] = []
+        self._logs: dict[str, Any] = {}
+        self._stepped: Variables | None = None
+        self._stopwatch = Stopwatch()
+        self._ending: Exception | None = None
+
+    def select(self, model: Variables, *, over_selection: float = 1, round: int | None = None) -> np.ndarray:
+        setup, state, round = self._setup, self._state, round or self.number
+
+        def probe(ids: np.ndarray, one_batch: bool) -> np.ndarray:
+            sizes = setup.federation.sizes[ids]
+            self._charge_probe(ids, np.minimum(sizes, setup.work.batching.size) if one_batch else sizes)
+            return setup.executor.losses(model, ids, self._holdings, round if one_batch else None)
+
+        offered = {
+            "available": self.on,
+            "over_selection": lambda: over_selection,
+            "job_seconds": lambda: setup.job_seconds,
+            "probe": lambda: probe,
+            "last_round": lambda: state.last_round,
+            "last_loss": lambda: state.last_loss,
+            "last_squared_loss": lambda: state.last_squared_loss,
+        }
+        if setup.fleet and not self.on().any():
+            return np.zeros(0, int)
+        cohort, selector = setup.selector(round, state.selector, offered)
+        self._state = state._replace(selector=selector)
+        return cohort[self.on()[cohort]] if setup.fleet else cohort
+
+    def combine(self, model: Variables, jobs: Jobs, *, scale: np.ndarray | None = None, mix: bool = False) -> Variables:
+        return self.step(model, self.aggregate(model, jobs, scale=scale, mix=mix))
+
+    def aggregate(
+        self, model: Variables, jobs: Jobs, *, scale: np.ndarray | None = None, mix: bool = False
+    ) -> Variables | None:
+        if not jobs.size:
+            return None
+        server, scale = self._setup.server, None if scale is None else np.asarray(scale, np.float32)
+        if self._setup.executor.summed:
+            weights = server.weights(jobs.client) if scale is None else server.weights(jobs.client) * scale
+            return adjusted_sum(self._train(jobs, weights).updates, weights, model, jobs, mix)
+        uploads = self._train(jobs, None)
+        updates = adjusted_stack(server.attacked(uploads), scale, model, jobs, mix)
+        try:
+            update, state, logs = server.aggregate(model, uploads._replace(updates=updates), self._state.aggregator)
+        except TooFewUpdates as error:
+            self._setup.warn_once(f"round {self.number}, and any other like it, leaves the model as it was: {error}")
+            return None
+        order = np.argsort(jobs.client, kind="stable")
+        self._logs |= {name: values[order] if values.ndim else values for name, values in logs.items()}
+        self._state = self._state._replace(aggregator=state)
+        return update
+
+    def step(self, model: Variables, update: Variables | None) -> Variables:
+        if not update:
+            return model
+        setup, clients = self._setup, self._cohort
+        stepped, optimizer, finite = setup.server.step(model, update, self._state.server, len(clients))
+        attacked = setup.federation.attackers[clients].any()
+        if not finite:
+            raise Diverged(_faults.of_server(update, stepped, attacked))
+        if not setup.executor.summed and (fault := _faults.of_variances(stepped, setup.network.layers, attacked)):
+            raise Diverged(fault)
+        self._state, self._stepped = self._state._replace(server=optimizer), stepped
+        return stepped
+
+    def updates(self, jobs: Jobs) -> Variables:
+        if not jobs.size:
+            shapes = self._setup.shared(self._setup.network.shapes)
+            return jax.tree.map(lambda leaf: np.zeros((0, *leaf.shape), np.float32), shapes)
+        return jax.tree.map(np.asarray, self._setup.server.attacked(self._train(jobs, None)))
+
+    def losses(self, model: Variables, clients: np.ndarray) -> np.ndarray:
+        return self._setup.executor.losses(model, clients, self._holdings) if len(clients) else np.zeros(0)
+
+    def fresh_model(self, number: int) -> Variables:
+        network, seed = self._setup.network, self._seed
+        first, other = (network.init(random_key(seed, "weights", *position)) for position in ((), (number,)))
+        if all(map(np.array_equal, jax.tree.leaves(first), jax.tree.leaves(other))):
+            # An NNX module comes with its weights. Shuffled, they are another draw from the same distribution.
+            rng = self.rng(f"weights {number}")
+            other = jax.tree.map(lambda leaf: rng.permutation(np.ravel(leaf)).reshape(leaf.shape), other)
+        return self._setup.shared(other)
+
+    def log(self, **numbers: float) -> None:
+        self._logs |= {name: np.asarray(number) for name, number in numbers.items()}
+
+    @contextlib.contextmanager
+    def playing(self) -> Iterator[Variables]:
+        """Yields the model for the protocol, and times it. A round that diverges or halts keeps the old one."""
+        self._setup.load()
+        with self._stopwatch, self._setup.mode():
+            try:
+                yield self._setup.shared(self._state.variables)
+            except (Diverged, Halt) as ending:
+                self._ending = ending
+
+    def adopt(self, result: Any) -> None:
+        """Take the model and the state that the protocol returned."""
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise InputError("a protocol's round must return (model, state)")
+        self._state = self._state._replace(variables=self._as_variables(result[0]), protocol=result[1])
+
+    def next_state(self) -> State:
+        """With what the clients that trained now hold, and have told the server."""
+        state, cohort = self._state, self._cohort
+
+        def updated(values: np.ndarray, new: Any) -> np.ndarray:
+            values = values.copy()
+            values[cohort] = new
+            return values
+
+        selected = state.selected.copy()
+        np.add.at(selected, cohort, 1)
+        if self._setup.executor.program.measures_squared_loss:
+            state = state._replace(last_squared_loss=updated(state.last_squared_loss, self._joined("squared_loss")))
+        return state._replace(
+            round=self.number,
+            clock=int(self.clock),
+            memories=state.memories | self._memories if self._memories else state.memories,
+            selected=selected,
+            last_round=updated(state.last_round, self.number),
+            last_loss=updated(state.last_loss, self._joined("loss")),
+        )
+
+    def info(self) -> RoundInfo:
+        setup, ending, cohort = self._setup, self._ending, self._cohort
+        losses, finite = (self._joined(field) for field in ("loss", "finite"))
+        sizes = setup.federation.sizes[cohort] * (finite > 0)
+        return RoundInfo(
+            cohort=np.sort(cohort),
+            train_loss=float(np.where(finite, losses, 0) @ sizes / sizes.sum()) if sizes.any() else np.nan,
+            seconds=self._stopwatch.seconds,
+            mb_down=0.0 if setup.algorithm.protocol.peer_to_peer else self.bytes_down / 1e6,
+            mb_up=self.bytes_up / 1e6,
+            logs=self._logs,
+            clock=self.clock / MICROSECONDS if setup.fleet else None,
+            jobs=self.job_log() if setup.fleet or setup.algorithm.protocol is not PLAIN else None,
+            fault=str(ending) if isinstance(ending, Diverged) else None,
+            halted=str(ending) if isinstance(ending, Halt) else None,
+        )
+
+    @property
+    def _holdings(self) -> Holdings:
+        memories = collections.ChainMap(self._memories, self._state.memories)
+        return Holdings(self._state.variables, self._state.total, memories, self._setup.fresh)
+
+    @property
+    def _cohort(self) -> np.ndarray:
+        return np.concatenate([np.zeros(0, int), *(clients for clients, _ in self._trained)])
+
+    def _joined(self, field: str) -> np.ndarray:
+        return np.concatenate([np.zeros(0, np.float32), *(getattr(results, field) for _, results in self._trained)])
+
+    def _train(self, jobs: Jobs, weights: np.ndarray | None) -> Uploads:
+        """What an attacker sends is the aggregator's problem. An honest client's NaN is the run's."""
+        own_nonce = nonce(self.number, len(self._trained))
+        results, memories = self._setup.executor.train(jobs, self._holdings, weights)
+        self._end(jobs, "accepted")
+        self._memories |= memories
+        self._trained.append((jobs.client, results._replace(update={}, report=None, tally=None)))
+        self._state = self._state._replace(total=jax.tree.map(np.add, self._state.total, results.tally))
+        if (failed := ~(results.finite | self._setup.federation.attackers[jobs.client])).any():
+            update = (
+                jax.tree.map(lambda rows: rows[failed.argmax()], results.update) if weights is None else results.update
+            )
+            raise Diverged(_faults.of_training(memories, jobs.client[failed], results.loss[failed], update))
+        return Uploads(
+            jobs.client, self._work.steps(jobs.client, jobs.steps), results.update, results.report, own_nonce
+        )
+
+    def _as_variables(self, model: Variables) -> Variables:
+        """The global model with the layers that the protocol returned, which it may have made in any way."""
+        variables = self._state.variables
+        if model is not self._stepped:
+            shared = self._setup.shared(variables)
+            model = _aggregation.shaped_like(shared, model, "the protocol")
+            model = jax.device_put(jax.tree.map(lambda new, old: np.asarray(new).astype(old.dtype), model, shared))
+            if fault := _faults.of_protocol(model):
+                raise Diverged(fault)
+        return _variables.overlay(variables, model)

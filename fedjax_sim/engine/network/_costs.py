@@ -1,0 +1,58 @@
+"""What a job costs in rows and bytes. It follows from shapes, so it is known before the job runs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fedjax_sim.engine._variables import count
+from fedjax_sim.engine.executor._batches import MOST_STEPS, Batching
+from fedjax_sim.engine.executor._client import Passes
+from fedjax_sim.engine.executor._program import Results
+
+VALUE_BYTES = 4
+FORWARD_SHARE = 1 / 3  # of the work of training on a row
+
+
+class Sizes(NamedTuple):
+    """In bytes: the shared layers, and what goes down and up beside them."""
+
+    model: int = 0
+    more_down: int = 0
+    more_up: int = 0
+
+    @classmethod
+    def of(cls, results: Results, reported_losses: int) -> "Sizes":
+        """The tally goes up, and the total that it adds to comes down."""
+        values = count(results.update), count(results.tally), count((results.tally, results.report)) + reported_losses
+        return cls(*(VALUE_BYTES * number for number in values))
+
+
+class Work(NamedTuple):
+    """The local rule's passes over a client's rows. A `limit` is on the steps of each pass; 0 is none."""
+
+    passes: Passes
+    batching: Batching
+    sizes: np.ndarray
+
+    def steps_per_epoch(self, clients: np.ndarray) -> np.ndarray:
+        return -(-self.sizes[clients] // self.batching.size)
+
+    def steps(self, clients: np.ndarray, limit: np.ndarray) -> np.ndarray:
+        """Of a plain call of `client.train`."""
+        return np.minimum(self.batching.steps_of(self.sizes[clients]), np.where(limit > 0, limit, MOST_STEPS))
+
+    def longest_pass(self, clients: np.ndarray) -> np.ndarray:
+        return np.max(self._whole_passes(clients), axis=0)
+
+    def rows(self, clients: np.ndarray, limit: np.ndarray) -> np.ndarray:
+        """Every real row of every training pass, and a share of those of each forward pass."""
+        sizes, per_epoch = self.sizes[clients], self.steps_per_epoch(clients)
+        rows = self.passes.forward * FORWARD_SHARE * sizes
+        for steps in self._whole_passes(clients):
+            epochs, rest = np.divmod(np.where(limit > 0, np.minimum(steps, limit), steps), per_epoch)
+            rows = rows + epochs * sizes + rest * self.batching.size
+        return rows
+
+    def _whole_passes(self, clients: np.ndarray) -> list[np.ndarray]:
+        usual, per_epoch = self.batching.steps_of(self.sizes[clients]), self.steps_per_epoch(clients)
+        return [usual if epochs is None else epochs * per_epoch for epochs in self.passes.epochs]

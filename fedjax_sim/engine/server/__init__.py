@@ -1,0 +1,1 @@
+"""The server: selecting, aggregating and stepping."""
