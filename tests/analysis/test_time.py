@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import fedjax_sim as fs
 from fedjax_sim import InputError, analysis
 from fedjax_sim._files import write_csv
 from fedjax_sim.analysis._report._curves import curve_plots
@@ -189,3 +190,18 @@ def test_runs_without_a_clock_stay_out_of_the_race(made_up, tmp_path):
     times = pd.read_csv(folder / "tables/time_to_accuracy.csv").query("measure == 'time_to_accuracy'")
     assert times[["algorithm", "trials", "unfinished"]].to_numpy().tolist() == [["fedavg", 1, 0], ["fedasync", 0, 1]]
     assert times["mean"].iloc[0] == 6
+
+
+def test_a_real_runs_time_and_timeline_follow_from_its_devices(tmp_path):
+    free = float("inf")
+    config = {
+        "data": {"name": "digits", "train_size": 200},
+        "partition": {"name": "iid", "clients": 2},
+        "model": {"name": "linear"},
+        "devices": {"seconds_per_row": [0.01, 0.03], "down": free, "up": free, "latency": 0},
+        "evaluation": {"target": 0.01},
+        "rounds": 2,
+    }
+    fs.run(config, tmp_path)
+    assert analysis.results(tmp_path)[["time_to_accuracy", "clock", "updates"]].to_numpy().tolist() == [[3, 6, 4]]
+    assert bars(timeline_plot(lay_out(tmp_path)).figure.axes[0]) == [(0, 1, 0), (0, 3, 1), (3, 4, 0), (3, 6, 1)]

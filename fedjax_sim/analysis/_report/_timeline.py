@@ -23,7 +23,7 @@ _OTHER = _GREEN  # a fate of a user's own protocol
 _PANELS = 8
 _ROWS = 30
 _BARS_IN_A_ROW = 20
-_ROUND_MARKS = 40
+_ROUND_MARKS = 20
 
 
 def timeline_plot(study: Study) -> Plot | None:
