@@ -96,7 +96,7 @@ class Training:
         """The run as a checkpoint left it."""
         if state.round % self._every and state.round != self.rounds and not halted:
             # It was scored only for being the last round, which it no longer is.
-            scores = log[0].row.keys() - {"round", *self._no_costs}
+            scores = self._score_names(log[0].row)
             log[-1] = log[-1]._replace(row={key: value for key, value in log[-1].row.items() if key not in scores})
         standing = Standing()
         for entry in log[1:]:
@@ -117,7 +117,8 @@ class Training:
 
     def directions(self, progress: Progress) -> dict[str, bool | None]:
         """Which way is better for each of the user's own columns. An aggregator's logs state none."""
-        ours = {*progress.row(0), *self._no_costs, *(_OF_JOBS if progress.log[progress.state.round].jobs else ())}
+        of_jobs = _OF_JOBS if progress.log[progress.state.round].jobs else ()
+        ours = {"round", *self._score_names(progress.row(0)), *self._no_costs, *of_jobs}
         return dict.fromkeys(name for name in progress.last_row if name not in ours) | self.higher_is_better
 
     def client_table(self, progress: Progress, scored: bool) -> pd.DataFrame:
@@ -169,6 +170,10 @@ class Training:
         if self._merit(row) > standing.merit + self._min_delta:
             return standing._replace(merit=self._merit(row), waited=0)
         return standing._replace(waited=standing.waited + 1)
+
+    def _score_names(self, first: Row) -> set[str]:
+        """From the first row, which lacks the clients' own score if the run began in format 1."""
+        return {*first, f"own_{self.main}"} - {"round", *self._no_costs}
 
     def _has_stopped(self, progress: Progress) -> bool:
         return bool(progress.halted or (self._patience and progress.standing.waited >= self._patience))

@@ -28,6 +28,8 @@ def test_a_run_predicts_and_goes_on(released, flat):
 
     extended, afresh = (fs.run(folder / "config.yaml", out, {"rounds": 4}) for out in (folder, released / "afresh"))
     assert extended.history["seconds"][2] == run.history["seconds"][2]
+    assert extended.history[["mb_up", "mb_down"]].isna().all(axis=None)
+    assert extended.summary["higher_is_better"] == {}
     np.testing.assert_allclose(flat(extended.variables), flat(afresh.variables), atol=1e-5)
 
 

@@ -50,13 +50,14 @@ def write(files: ArrayFiles, packs: list[Pack], states: Sequence[Memories]) -> t
     forms = [form_of(leaf, f"a client's memory{jax.tree_util.keystr(path)}") for path, leaf in example]
     room = int(np.clip(PACK_BYTES // max(sum(map(size_of, forms)), 1), 1, _PACK_MEMORIES))
     kept: list[Pack] = []
-    places: list[dict[int, int]] = [{} for _ in states]
+    places = [[np.empty((0, 2), np.int64)] for _ in states]  # for each state, rows of a client and its place
     start = 0
 
     def keep(pack: Pack, found: list[dict[int, int]]) -> None:
         nonlocal start
         for known, within in zip(places, found, strict=True):
-            known.update((client, start + place) for client, place in within.items())
+            rows = [(client, start + place) for client, place in within.items()]
+            known.append(np.array(rows, np.int64).reshape(-1, 2))
         kept.append(pack)
         start += len(pack.clients)
 
@@ -67,13 +68,13 @@ def write(files: ArrayFiles, packs: list[Pack], states: Sequence[Memories]) -> t
             if 2 * len({place for within in found for place in within.values()}) > len(pack.clients):
                 keep(pack, found)
     for memories, known in zip(states, places, strict=True):
-        changed = sorted(memories.keys() - known.keys())
-        for clients in (changed[i : i + room] for i in range(0, len(changed), room)):
+        changed = np.setdiff1d(np.fromiter(memories, np.int64), np.concatenate(known)[:, 0])
+        for clients in (changed[i : i + room].tolist() for i in range(0, len(changed), room)):
             leaves = [leaf for client in clients for leaf in _leaves_like(example, memories[client], client)]
             pack = Pack.of(files.write(leaves), clients, leaves)
             keep(pack, [pack.places_of(one) for one in states])
 
-    tables = [np.array(sorted(known.items()), np.int64).reshape(-1, 2) for known in places]
+    tables = [np.concatenate(known) for known in places]
     description = {
         "paths": [names_of(path) for path, _ in example],
         "forms": forms,
