@@ -13,7 +13,7 @@ import pandas as pd
 from fedjax_sim._errors import InputError
 from fedjax_sim.data import _paths
 from fedjax_sim.data._names import loosely, pair_up
-from fedjax_sim.data._tables import _series
+from fedjax_sim.data._tables import _outliers, _series
 from fedjax_sim.data._tables._cells import Request
 from fedjax_sim.data._tables._encoding import encode
 from fedjax_sim.data._tables._formats import read_cells
@@ -51,11 +51,10 @@ def apply_preprocessing(recipe: Mapping[str, Any], table: str | os.PathLike[str]
         columns[target] = _series.labelled(rows[target].astype(np.float64), timeline.times, timeline.runs, steps)
     for name in columns.keys() & recipe["outlier_bounds"].keys():
         none_known = np.zeros(len(rows), bool)
-        columns[name] = _series.cleaned(columns[name], recipe["outlier_bounds"][name], timeline, none_known, steps)
+        columns[name] = _outliers.cleaned(columns[name], recipe["outlier_bounds"][name], timeline, none_known, steps)
     if steps.warm_up:
         lagged = Timeline.of(rows, keys, None) if recipe["format"] == 1 else timeline  # format 1 lags row by row
-        past = _series.history(columns[target], lagged, steps.lags, steps.rolling_mean)
-        columns |= {target + suffix: values for suffix, values in past.items()}
+        columns |= _series.history(target, columns[target], lagged, steps.lags, steps.rolling_mean)
     for entry in (entry for entry in recipe["inputs"] if "categories" in entry):
         columns[entry["column"]] = _as_trained(entry["column"], rows[entry["column"]], entry["categories"])
     return encode(recipe["inputs"], columns, np.argsort(rows.numbers), recipe["scale"], timeline.clients)

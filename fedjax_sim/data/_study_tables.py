@@ -18,7 +18,7 @@ from fedjax_sim.data._download import Download, fetch
 from fedjax_sim.data._folder import File, damaged, files_checksum, read_files
 from fedjax_sim.data._names import Names
 from fedjax_sim.data._tables._fitting import assemble
-from fedjax_sim.data._tables._merging import SPLIT_BY, Part, Table, read_tables, repeated, stack
+from fedjax_sim.data._tables._merging import SPLIT_BY, Part, Table, repeated, stack
 from fedjax_sim.data._tables._options import (
     Labelling,
     Lags,
@@ -29,6 +29,7 @@ from fedjax_sim.data._tables._options import (
     Scale,
     TestTarget,
 )
+from fedjax_sim.data._tables._reading import read_tables
 from fedjax_sim.data._tables._values import categories
 
 Run = Literal["t100", "t300", "t500"]

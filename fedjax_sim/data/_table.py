@@ -8,8 +8,9 @@ from fedjax_sim.data import _paths
 from fedjax_sim.data._dataset import Dataset
 from fedjax_sim.data._folder import files_checksum
 from fedjax_sim.data._tables._fitting import assemble
-from fedjax_sim.data._tables._merging import read_tables, repeated
+from fedjax_sim.data._tables._merging import repeated
 from fedjax_sim.data._tables._options import Options
+from fedjax_sim.data._tables._reading import read_tables
 
 
 @functools.wraps(Options, assigned=["__doc__"], updated=[])  # its signature is that of `Options`

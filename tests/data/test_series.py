@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import fedjax_sim as fs
 from fedjax_sim.data._preprocessing import apply_preprocessing
-from fedjax_sim.data._tables import _series
+from fedjax_sim.data._tables import _outliers, _series
 from fedjax_sim.data._tables._options import Steps
 from fedjax_sim.data._tables._selection import collinear_inputs
 
@@ -60,7 +60,7 @@ def test_a_row_without_a_target_keeps_its_place_in_time(load_table):
 def test_outliers_worked_by_hand(fill, expected):
     # Mean 5 and sd 2 keep 1 to 9. Time 2 is a quarter of the way from 1 to 5. Row 4 ends training, so cannot use the 9.
     values, times = np.array([50.0, 2, 50, 6, 50, -50, 9]), np.array([0.0, 1, 2, 5, 6, 7, 8])
-    assert _series.without_outliers(values, times, np.arange(7) < 5, 5, 2, 2, fill).tolist() == expected
+    assert _outliers.without_outliers(values, times, np.arange(7) < 5, 5, 2, 2, fill).tolist() == expected
 
 
 @pytest.mark.parametrize("fill", ["interpolate", "previous"])

@@ -64,7 +64,7 @@ def persistence(table: Table, options: Options, rows: Rows, y: np.ndarray, test:
     if any(pd.isna(table[key][test]).any() for key in rows.series_keys):
         return {}
     timeline, tested = Timeline.of(table, rows.series_keys, options.time), np.flatnonzero(test)
-    previous, raw_previous = (_series.history(each, timeline, lags=1).popitem()[1] for each in (y, rows.y))
+    previous, raw_previous = (_series.history("y", each, timeline, lags=1)["y[t-1]"] for each in (y, rows.y))
     scores: dict[str, Any] = {"persistence_nmae": _nmae(y[tested], previous[tested])}
     if y is not rows.y:
         scores["persistence_nmae_raw"] = _nmae(rows.y[tested], raw_previous[tested])

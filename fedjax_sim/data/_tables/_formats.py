@@ -1,8 +1,10 @@
 """Reading a table in whichever format it has."""
 
+import contextlib
 import io
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
@@ -28,7 +30,8 @@ def read_cells(source: Path | File | pd.DataFrame, request: Request) -> Cells:
     if isinstance(source, pd.DataFrame):
         return _from_frame(source, "the table", request)
     if isinstance(source, File):
-        return from_text(source, source.where, request)
+        with _decoding(source.where, request):
+            return from_text(source, source.where, request)
     suffix = (Path(source.stem) if source.suffix.lower() in UNPACKERS else source).suffix.lower()
     if suffix in _NOT_READ:
         raise InputError(f"{source}: a {suffix} file is not read. The formats are {FORMATS}")
@@ -37,13 +40,19 @@ def read_cells(source: Path | File | pd.DataFrame, request: Request) -> Cells:
             return from_parquet(source, request)
         if suffix in (".xlsx", ".xlsm"):
             return from_workbook(source, request)
-        try:
+        with _decoding(source, request):
             return _from_any_text(source, suffix, request)
-        except UnicodeError:
-            raise InputError(
-                f"{source} is not {request.reading.encoding} text. Save it as UTF-8, or set data.encoding: "
-                "cp1252 for Excel's CSV in Western Europe, utf-16 for its Unicode Text"
-            ) from None
+
+
+@contextlib.contextmanager
+def _decoding(where: object, request: Request) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise InputError(
+            f"{where} is not {request.reading.encoding} text. Save it as UTF-8, or set data.encoding: "
+            "cp1252 for Excel's CSV in Western Europe, utf-16 for its Unicode Text"
+        ) from None
 
 
 def _from_any_text(path: Path, suffix: str, request: Request) -> Cells:

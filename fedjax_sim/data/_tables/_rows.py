@@ -15,7 +15,7 @@ from fedjax_sim.data._tables._merging import SPLIT_BY, Table, plain_values, rena
 from fedjax_sim.data._tables._options import Options
 from fedjax_sim.data._tables._selection import is_id_text
 from fedjax_sim.data._tables._timeline import Timeline, put_in_order, refuse_gaps, series_keys
-from fedjax_sim.data._tables._values import kind_of
+from fedjax_sim.data._tables._values import Values, categories, kind_of
 
 _TRY_REGRESSION = "To predict a number, set data.task to regression"
 
@@ -39,6 +39,11 @@ class Rows:
     inputs: list[str]
     series_keys: list[str]
     timeline: Timeline
+
+    @property
+    def target(self) -> Values:
+        """`y` as a column: categories, or numbers."""
+        return categories(self.y, self.class_names) if self.class_names else self.y
 
 
 def prepare(table: Table, options: Options) -> Rows:

@@ -1,16 +1,13 @@
 """Features of time series. Arrays are float64 with NaN for a gap, and `runs` lists each series' rows in time order."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from fedjax_sim.data._cuts import rows_by_group
-from fedjax_sim.data._tables._options import OutlierFill, Steps
+from fedjax_sim.data._tables._options import Steps
 from fedjax_sim.data._tables._timeline import Timeline
-
-Bounds = Mapping[str, Any]  # a column's {"pooled": (mean, sd), "clients": {name: (mean, sd)}}
 
 _WINDOWS = {"drained": 900.0, "windowed": 300.0}  # seconds, as in Ribeiro et al. (2026)
 
@@ -52,32 +49,6 @@ def by_client(values: np.ndarray, clients: pd.Categorical) -> dict[str, tuple[fl
     return {clients[rows[0]]: mean_and_sd(values[rows]) for rows in rows_by_group(clients.codes)}
 
 
-def cleaned(values: np.ndarray, bounds: Bounds, timeline: Timeline, known: np.ndarray, steps: Steps) -> np.ndarray:
-    """A column without its outliers. A client that has no bounds of its own gets the pooled ones."""
-    values, z = values.astype(np.float64), steps.outliers or np.inf
-    for rows in timeline.runs:
-        mean, sd = bounds["clients"].get(timeline.clients[rows[0]], bounds["pooled"])
-        values[rows] = without_outliers(
-            values[rows], timeline.times[rows], known[rows], mean, sd, z, steps.outlier_fill
-        )
-    return values
-
-
-def without_outliers(
-    values: np.ndarray, times: np.ndarray, known: np.ndarray, mean: float, sd: float, z: float, fill: OutlierFill
-) -> np.ndarray:
-    """One series with each value beyond `z` sds of `mean` replaced. A `known` row is filled from `known` rows alone."""
-    distance = np.abs(values - mean)
-    outlier, good = (distance > z * sd) & (sd > 0), distance <= z * sd
-    replaced = values.copy()
-    for gaps, anchors in ((outlier & known, good & known), (outlier & ~known, good)):
-        if fill == "interpolate" and anchors.any():
-            replaced[gaps] = np.interp(times[gaps], times[anchors], values[anchors])
-        else:
-            replaced[gaps] = np.append(mean, values[anchors])[np.cumsum(anchors)[gaps]]
-    return replaced
-
-
 def moments(times: np.ndarray, runs: Sequence[np.ndarray]) -> np.ndarray:
     """For each row, how many earlier times its series has."""
     counts = np.empty(len(times), np.int64)
@@ -86,10 +57,14 @@ def moments(times: np.ndarray, runs: Sequence[np.ndarray]) -> np.ndarray:
     return counts
 
 
-def history(values: np.ndarray, timeline: Timeline, lags: int, rolling_mean: int = 0) -> dict[str, np.ndarray]:
+def history(
+    target: str, values: np.ndarray, timeline: Timeline, lags: int, rolling_mean: int = 0
+) -> dict[str, np.ndarray]:
     """y[t−1] … y[t−lags], and the mean of y[t−rolling_mean] … y[t−1]. Rows that share a time count as their mean."""
-    rolling, moment = f"[mean of last {rolling_mean}]", moments(timeline.times, timeline.runs)
-    back = {f"[t-{lag}]": lag for lag in range(1, lags + 1)} | ({rolling: 1} if rolling_mean else {})
+    if not lags and not rolling_mean:
+        return {}
+    rolling, moment = f"{target}[mean of last {rolling_mean}]", moments(timeline.times, timeline.runs)
+    back = {f"{target}[t-{lag}]": lag for lag in range(1, lags + 1)} | ({rolling: 1} if rolling_mean else {})
     columns = {name: np.empty(len(values)) for name in back}
     for rows in timeline.runs:
         now, present = moment[rows], ~np.isnan(values[rows])

@@ -9,6 +9,7 @@ from fedjax_sim._errors import InputError, unknown
 from fedjax_sim.data._arrays import refuse_unshared_classes
 from fedjax_sim.data._cuts import Ties, split_off, strata_of
 from fedjax_sim.data._tables import _groups
+from fedjax_sim.data._tables._likeness import Pairs
 from fedjax_sim.data._tables._merging import Table
 from fedjax_sim.data._tables._options import Options
 from fedjax_sim.data._tables._rows import Rows, dropped_in_words
@@ -66,7 +67,6 @@ def choose_sides(table: Table, rows: Rows, options: Options) -> Sides:
 def _ties(table: Table, rows: Rows, options: Options) -> tuple[str, Ties]:
     """The kind of split, and what it and every hold-out must keep together."""
     in_time = Ties(series=rows.timeline.clients.codes.astype(np.int64), times=rows.timeline.times)
-    target = categories(rows.y, rows.class_names) if rows.class_names else rows.y
     if options.split in ("stratified", "shuffled"):
         return options.split, Ties()
     if options.split == "chronological":
@@ -80,7 +80,14 @@ def _ties(table: Table, rows: Rows, options: Options) -> tuple[str, Ties]:
         return "grouped", Ties(groups)
     if options.has_steps and not rows.class_names:  # such a series is meant to be recognised, and then continued
         return "chronological", in_time
+    if (groups := _found_groups(table, rows, options)) is not None:
+        return "grouped", Ties(groups, stratify=True)
+    return ("chronological", in_time) if options.ordered else ("stratified", Ties())
 
+
+def _found_groups(table: Table, rows: Rows, options: Options) -> np.ndarray | None:
+    """The rows that belong together though no option says so. The ids among the columns are dropped."""
+    target = rows.target
     insisted, every_row = insisted_on(table, options), np.ones(len(table), bool)
     columns = {name: table[name] for name in rows.inputs}
     unfit = unfit_inputs(columns, target, every_row, insisted)
@@ -94,9 +101,8 @@ def _ties(table: Table, rows: Rows, options: Options) -> tuple[str, Ties]:
     for name in groupings:
         table.drop(name, "an id, whose rows stay on one side (data.categorical or data.numeric keeps it)")
     if options.ordered:
-        if groupings and _label_goes_with(groups := _groups.as_one_grouping(groupings), rows):
-            return "grouped", Ties(groups, stratify=True)
-        return "chronological", in_time
+        by_id = _groups.as_one_grouping(groupings) if groupings else None
+        return by_id if by_id is not None and _label_goes_with(by_id, rows) else None
 
     if (copies >= 0).any():
         table.notes.append(f"{(copies >= 0).sum():,} rows have exact copies, with which they stay on one side")
@@ -105,7 +111,7 @@ def _ties(table: Table, rows: Rows, options: Options) -> tuple[str, Ties]:
     if (stretches := _groups.stretches(table, inputs, target, groups)) is not None:
         table.notes.append("each row is nearly equal to the next, so every stretch with one target stays on one side")
         groups = _groups.as_one_grouping(groupings | {"stretches of rows": stretches})
-    return ("stratified", Ties()) if groups.max() == len(table) - 1 else ("grouped", Ties(groups, stratify=True))
+    return groups if groupings or stretches is not None else None
 
 
 def _label_goes_with(groups: np.ndarray, rows: Rows) -> bool:
@@ -113,8 +119,8 @@ def _label_goes_with(groups: np.ndarray, rows: Rows) -> bool:
     labels = pd.Series(rows.y).groupby(groups).agg(["nunique", "count"]).query("count > 1")
     if len(labels) > 1 and (labels["nunique"] == 1).mean() > 0.9:
         return True
-    by_group = _groups.Pairs.of(categories(groups, range(groups.max() + 1)))
-    return bool(rows.class_names) and by_group.likeness(categories(rows.y, rows.class_names)) > 0.5
+    by_group = Pairs.of(categories(groups, range(groups.max() + 1)))
+    return bool(rows.class_names) and by_group.likeness(rows.target) > 0.5
 
 
 def _listed_clients(table: Table, rows: Rows, options: Options) -> list[np.ndarray]:

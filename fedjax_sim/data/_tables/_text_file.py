@@ -46,7 +46,7 @@ def refuse_long(paths: Sequence[Path], columns: int, where: str, limit: int | No
 def from_text(source: Path | File, where: str, request: Request) -> Cells:
     encoding, skipped = request.reading.encoding, request.reading.skip_lines
     with open_text(source, encoding) as text:
-        head = list(itertools.islice(_lines(text, where), skipped, skipped + _cells.HEADER_WITHIN))
+        head = _head(itertools.islice(_lines(text, where), skipped, None))
     if not filled(head):
         raise InputError(f"{where} is empty")
     separator = request.reading.separator or max(_SEPARATORS, key=lambda each: _fit(head, each, request))
@@ -58,6 +58,7 @@ def from_text(source: Path | File, where: str, request: Request) -> Cells:
             f"{where} reads as a single column, which starts {next(filter(str.strip, head)).strip()[:80]!r}. "
             f"Set data.separator, or data.skip_lines if the table starts lower down. The formats are {_cells.FORMATS}"
         )
+    _cells.refuse_large(0, header.width, where)
     if not header.matches:
         raise _cells.no_header(where, request, top)
     if isinstance(source, Path):
@@ -69,6 +70,15 @@ def from_text(source: Path | File, where: str, request: Request) -> Cells:
     return cells
 
 
+def _head(lines: Iterable[str]) -> list[str]:
+    head, size = [], 0
+    for line in itertools.islice(lines, _cells.HEADER_WITHIN):
+        head.append(line)
+        if (size := size + len(line)) > _limits.LINE_CHARACTERS:
+            break
+    return head
+
+
 def _fit(head: list[str], separator: str, request: Request) -> tuple[int, ...]:
     """How well a separator explains the first lines. Spaces come last, since any sentence has them."""
     top = _top_rows(head, separator)
@@ -78,14 +88,14 @@ def _fit(head: list[str], separator: str, request: Request) -> tuple[int, ...]:
     rows = list(filter(filled, top[_cells.find_table(top, []).rows_taken :])) or [[]]
     numbers = sum(bool(_cells.NUMERAL.fullmatch(cell)) for cell in rows[-1])
     several, regular = len(rows[-1]) > 1, len(set(map(len, rows))) == 1
-    return several, regular, numbers > 0, separator != " ", numbers, len(rows[-1])
+    return several, numbers > 0, regular, separator != " ", numbers, len(rows[-1])
 
 
 def _top_rows(head: list[str], separator: str) -> list[list[str]]:
     top = []
     with contextlib.suppress(InputError):  # the head may end within quotation marks, and the separator be wrong
         for _, cells in _rows(head, separator, "", 0):
-            top.append(cells)
+            top.append(cells[: _limits.COLUMNS + 1])
     return top
 
 
