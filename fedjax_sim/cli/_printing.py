@@ -27,7 +27,7 @@ def describe_run(run: "Run") -> str:
     ending = "stopped early after" if summary["stopped_early"] else "after"
     score = "undefined" if final[main] is None else f"{final[main]:.4f}"
     kept = f", from round {final['round']}, the best on the validation rows" if final["round"] < last["round"] else ""
-    simulated = f", {last['clock']:,.1f} s of simulated time" if "clock" in last and run.config.get("devices") else ""
+    simulated = f", {last['clock']:,.1f} s of simulated time" if run.history.iloc[0].get("clock") == 0 else ""
     lines = [
         describe(summary["data"]),
         f"{len(run.clients)} clients" + (f": {skew}" if skew else ""),

@@ -14,6 +14,7 @@ from fedjax_sim.analysis import fairness
 from fedjax_sim.analysis._metrics import exploded_since
 from fedjax_sim.analysis._scores import main_score
 from fedjax_sim.engine import RoundInfo, Simulation, State
+from fedjax_sim.engine._budget import require_memory
 from fedjax_sim.engine._finetuning import FineTuning
 from fedjax_sim.experiment._standing import Progress, Standing, are_used
 from fedjax_sim.partition import Clients
@@ -44,17 +45,14 @@ class Training:
     ) -> None:
         validate(Simulation, settings, "simulate", supplied=("clients", "model", "algorithm"))
         self.simulation = Simulation(clients, model, algorithm, **settings)
-        self.simulation.setup.require_memory(rounds)
+        setup = self.simulation.setup
+        require_memory(setup, setup.usual_cohort, rounds, best_age=(patience or 0) * evaluate_every)
         if patience and (clients.validation is None or not clients.validation.any()):
             raise InputError("early stopping needs validation rows: set holdout.validation, or use partition.hold_out")
         self.clients, self.model, self.rounds = clients, model, rounds
         self._attackers = self.simulation.attackers
-        self.main = self.simulation.setup.evaluator.main
-        if (
-            finetune_epochs
-            and not self.simulation.setup.personalised
-            and not self.simulation.setup.evaluator.rows.for_clients
-        ):
+        self.main = setup.evaluator.main
+        if finetune_epochs and not setup.personalised and not setup.evaluator.rows.for_clients:
             raise InputError(
                 "fine-tuning is scored on each client's own rows, and the test set cannot stand for clients that may "
                 "differ in more than their labels: set holdout.test, or use partition.hold_out"
@@ -64,12 +62,12 @@ class Training:
         }
         self._every, self._patience, self._min_delta = evaluate_every, patience, min_delta
         self._no_costs = {"train_loss": math.nan, "seconds": 0.0, "mb": 0.0, "mb_up": 0.0, "mb_down": 0.0}
-        if self.simulation.setup.fleet:
+        if setup.fleet:
             self._no_costs["clock"] = 0.0
         self._monitored = f"val_{self.main if monitor == 'score' else 'loss'}"
         self._callback = callback
-        tunes = finetune_epochs and not self.simulation.setup.personalised
-        self.finetuning = FineTuning(self.simulation.setup, finetune_epochs) if tunes else None
+        tunes = finetune_epochs and not setup.personalised
+        self.finetuning = FineTuning(setup, finetune_epochs) if tunes else None
 
     def run(self, progress: Progress | None = None) -> Iterator[Progress]:
         """Yield the run at its start and after each round. A diverged one keeps its last finite state."""

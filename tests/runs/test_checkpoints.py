@@ -7,6 +7,7 @@ import tracemalloc
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -167,3 +168,17 @@ def test_a_run_that_has_gone_on_since_it_was_opened_is_not_called_damaged(config
     fs.run(config, tmp_path, {"algorithm": "local", "rounds": 2})
     with pytest.raises(fs.InputError, match="load it again"):
         run.client_variables(1)
+
+
+def test_the_memory_check_counts_the_best_state_that_early_stopping_holds(federation, monkeypatch):
+    clients, model = fs.partition.hold_out(federation, validation=0.25), fs.models.DNN(3, hidden=(1000, 1000))
+    monkeypatch.setattr("fedjax_sim.engine._budget._available", lambda: 80e6)  # each of 6 memories takes 4 MB
+
+    def stop(row, state):
+        raise InterruptedError
+
+    settings = {"optimizer": optax.sgd(0.1), "rounds": 9, "threads": 1, "width": 1, "callback": stop}
+    with pytest.raises(InterruptedError):
+        fs.simulate(clients, model, fs.algorithms.scaffold(), **settings)
+    with pytest.raises(fs.InputError, match="what the clients keep"):
+        fs.simulate(clients, model, fs.algorithms.scaffold(), patience=2, **settings)
