@@ -1,5 +1,7 @@
 """What every algorithm must do, on a model with batch norm and dropout and on unequal clients."""
 
+import dataclasses
+
 import flax.linen as nn
 import numpy as np
 import optax
@@ -30,6 +32,7 @@ def make(request, federation):
     options = {"server_learning_rate": 0.1} if name in SERVERS and name != "fedavgm" else {}
     picks_its_own = name in ("rand", "poc", "centralised", "fedbuff", "fedasync")
     algorithm = ALGORITHMS[name](**options, **{} if picks_its_own else {"selection": all_but_one})
+    federation = dataclasses.replace(federation, random_within_class=True)  # its rows were dealt by label alone
     return lambda **settings: fs.Simulation(
         federation, Net(), algorithm, **{"optimizer": SGD, "batch_size": 16, "width": 1} | settings
     )
@@ -41,7 +44,10 @@ def reached(make, states):
 
 
 def test_it_learns(make, reached):
-    before, after = (make().evaluate(state) for state in (reached[0], reached[-1]))
+    simulation, last = make(), reached[-1]
+    while len(last.selected) > 1 and last.selected.sum() < 36:  # FedAsync's rounds are single updates
+        last, _ = simulation.round(last)
+    before, after = (simulation.evaluate(state) for state in (reached[0], last))
     assert after["accuracy"] > 0.8
     assert after["loss"] < 0.6 * before["loss"]
 

@@ -111,7 +111,19 @@ def test_regression_is_scored_by_nmae():
 
     data = fs.data.from_arrays(np.zeros((4, 1)), [1.0, 2, 3, 4], np.zeros((3, 1)), [1.0, 2, 3], task="regression")
     history = fs.simulate(fs.partition.iid(data, 2), Two(), rounds=1).history
-    assert list(history) == ["round", "nmae", "loss", "train_loss", "seconds", "mb", "mae", "rmse", "r2"]
+    assert list(history) == [
+        "round",
+        "nmae",
+        "loss",
+        "train_loss",
+        "seconds",
+        "mb",
+        "mb_up",
+        "mb_down",
+        "mae",
+        "rmse",
+        "r2",
+    ]
     assert history.loc[1, ["nmae", "loss"]].tolist() == pytest.approx([100 / 3, 2 / 3])  # errors of 1, 0 and 1
 
 

@@ -228,8 +228,8 @@ def test_a_rule_sees_its_own_client(simulate, federation):
     assert len({*draws.tolist(), *seen[1][-1].tolist()}) == 6
 
 
-def test_a_selector_may_take_the_four_arguments_by_position(simulate):
-    result = simulate(a.fedavg(selection=lambda k, n, _, __: jax.random.choice(k, len(n), (2,), replace=False)))
+def test_a_selector_may_draw_with_a_jax_key(simulate):
+    result = simulate(a.fedavg(selection=lambda key, sizes: jax.random.choice(key, len(sizes), (2,), replace=False)))
     assert result.state.selected.sum() == 6
 
 

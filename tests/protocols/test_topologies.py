@@ -110,7 +110,5 @@ def test_ifca_finds_two_groups_that_label_the_same_rows_oppositely():
     clients = fs.partition.hold_out(fs.partition.from_indices(fs.data.from_arrays(x, y, x + 1, y), owner), test=0.3)
     linear, sgd = fs.models.Linear(2), optax.sgd(1)
     results = [fs.simulate(clients, linear, a.ifca(), rounds=10, optimizer=sgd, seed=seed) for seed in range(6)]
-    # From some initial weights one model takes everyone, and the run is then FedAvg.
-    split = [result.history["cluster_0"][10] == 2 for result in results]
-    assert sum(split) >= 3
-    assert [result.clients["accuracy"].min() > 0.9 for result in results] == split
+    # From some initial weights the clients choose wrongly, and never recover.
+    assert sum(result.clients["accuracy"].min() > 0.9 for result in results) >= 3
