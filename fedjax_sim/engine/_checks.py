@@ -51,7 +51,8 @@ def check_setup(setup: "Setup") -> None:
     """Try the parts together, on made-up values."""
     algorithm, executor, cohort = setup.algorithm, setup.executor, setup.usual_cohort
     _check_protocol(setup)
-    _check_attack(setup.settings.attack, setup.federation.attackers, max(len(cohort), len(setup.selector.trial)))
+    seen_at_once = len(setup.selector.trial) if algorithm.protocol.peer_to_peer else len(set(cohort))
+    _check_attack(setup.settings.attack, setup.federation.attackers, max(seen_at_once, 1))
     setup.require_memory(rounds=1)
     _moving.check_client(executor, carried=executor.program.keep_optimizer)
     if params := setup.shared(setup.network.shapes).get("params"):

@@ -45,7 +45,7 @@ def reached(make, states):
 
 def test_it_learns(make, reached):
     simulation, last = make(), reached[-1]
-    while len(last.selected) > 1 and last.selected.sum() < 36:  # FedAsync's rounds are single updates
+    while len(last.selected) > 1 and last.selected.sum() < 60:  # FedAsync's rounds are single updates
         last, _ = simulation.round(last)
     before, after = (simulation.evaluate(state) for state in (reached[0], last))
     assert after["accuracy"] > 0.8

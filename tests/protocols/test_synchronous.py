@@ -108,7 +108,7 @@ def test_the_clock_jumps_to_whoever_is_on_next_and_stops_if_nobody_is(by_hand, p
     assert played.infos[-1].halted == "no client is ever on after 206 simulated seconds"
 
 
-@given(st.integers(0, 99), st.sampled_from([a.uniform, a.by_size, a.rpow_d, a.poisson, a.everyone, a.oort()]))
+@given(st.integers(0, 99), st.sampled_from([a.uniform, a.by_size, a.rpow_d, a.poisson, a.everyone, a.oort]))
 def test_only_clients_that_are_on_start_and_no_job_overlaps(by_hand, play, seed, selector):
     devices = fs.devices.Devices(availability=fs.devices.markov(turn_off=0.3, turn_on=0.3, slot=0.3), drop_rate=0.1)
     simulation = by_hand(a.fedavg(selection=selector), [[1], [1, 1]] * 6, devices=devices, seed=seed)
@@ -137,6 +137,7 @@ def test_a_protocol_of_ones_own_needs_no_help_from_the_engine(by_hand, play):
         (a.centralised(), {"protocol": "gossip"}, "no clients and no server"),
         (a.fedbuff(), {"protocol": "gossip"}, "is its protocol"),
         (a.fedbuff(selection=HALF), {}, "idle and on"),
+        (a.fedasync(), {"attack": a.ipm(), "targets": [[1]] * 9}, "would never act"),
         (a.dfedavg(aggregator=a.median), {}, "there is no server"),
         (a.dfedavg(graph="torus"), {}, "cannot form a torus"),
         (a.ifca(server=optax.adam(0.1)), {}, "would share its state"),

@@ -1,5 +1,6 @@
 """Calling a selector, and checking the cohort that it returns."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -7,11 +8,12 @@ import jax
 import numpy as np
 
 from fedjax_sim import _random
-from fedjax_sim._calling import SELECTOR_ARGUMENTS, named, required
+from fedjax_sim._calling import SELECTOR_ARGUMENTS, named, required, unbound
 from fedjax_sim._errors import InputError, unknown
+from fedjax_sim._options import annotations_of
 from fedjax_sim.algorithms import _aggregation
 from fedjax_sim.algorithms._local_rule import Tree
-from fedjax_sim.algorithms._selectors import Selector
+from fedjax_sim.algorithms._selectors import Selector, StatefulSelector
 
 Offered = Mapping[str, Callable[[], Any]]
 """What a selector may ask for by name, each computed only if it does."""
@@ -25,6 +27,12 @@ class CheckedSelector:
     """Attributes: `asks`, the arguments that it names; `trial`, its first cohort when everyone is on."""
 
     def __init__(self, selector: Selector, sizes: np.ndarray, seed: int) -> None:
+        # One with state may be given as the others are: as its function, with or without options.
+        if (
+            inspect.isfunction(unbound(selector))
+            and annotations_of(unbound(selector)).get("return") is StatefulSelector
+        ):
+            selector = selector()  # type: ignore[operator]
         self._has_state = isinstance(selector, tuple) and len(selector) == 2 and all(map(callable, selector))
         if not (callable(selector) or self._has_state):
             raise InputError(
