@@ -82,12 +82,13 @@ def as_one_grouping(groupings: Mapping[str, np.ndarray]) -> np.ndarray:
 def copies(columns: Sequence[Values]) -> np.ndarray:
     """A number for each set of equal rows, and −1 for a row that is unique or whose values are common anyway."""
     rows = len(columns[0])
-    hashes, log_chance = np.zeros(rows, np.uint64), np.zeros(rows)
+    codes, log_chance = np.zeros(rows, np.int64), np.zeros(rows)
     for column in columns:
-        codes = pd.factorize(column, use_na_sentinel=False)[0]
-        hashes = pd.util.hash_array(hashes) + codes.astype(np.uint64)
-        log_chance += np.log(np.bincount(codes) / rows)[codes]
-    codes = pd.factorize(hashes)[0]
+        values = pd.factorize(column, use_na_sentinel=False)[0]
+        codes = pd.factorize(codes * rows + values)[0]
+        if codes.max() == rows - 1:
+            return np.full(rows, -1)
+        log_chance += np.log(np.bincount(values) / rows)[values]
     counts = np.bincount(codes)
     multiplied = len(counts) >= 2 * _FEWEST_VALUES and np.gcd.reduce(counts) > 1
     by_chance = rows * np.exp(log_chance)  # the rows with these values that independent columns would give
