@@ -63,6 +63,9 @@ def load(
     label = name if isinstance(name, str) else getattr(name, "__name__", repr(name))
     if not isinstance(data, Dataset):
         raise InputError(f"data.name: {label} returned {type(data).__name__}; return fs.data.from_arrays(...) instead")
+    drawn = "split_seed" in options and data.report.get("split") not in ("chronological", "test files", "test folder")
+    if split_seed and not (drawn or train_size or test_size):
+        raise InputError(f"data.split_seed has no effect, since the rows of {label} are not drawn at random here")
     if train_size is not None:
         data = _with_fewer_training_rows(data, _subsample(data, "train", train_size, split_seed), fit_before_subsample)
     if test_size is not None:

@@ -80,7 +80,7 @@ def _read(recipe: Mapping[str, Any], table: Any, time: str | None, steps: Steps)
         origins = {"file": _paths.file_names([source])[0], "folder": _paths.folder_names([source])[0]}
     origins["source_file"] = origins["file"]
     absent = [name for name in kinds if name not in cells.columns and (name not in origins or kinds[name] != "key")]
-    if absent and cells.kind != "sparse":
+    if absent and cells.kind != "libsvm":
         raise InputError(
             f"{cells.where} lacks the column(s) {', '.join(map(repr, absent[:10]))}, which the model needs"
         )

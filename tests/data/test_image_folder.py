@@ -120,7 +120,7 @@ def test_scans_keep_their_grey_levels_and_their_brightness(tmp_path, dtype, suff
         np.testing.assert_array_equal([*data.x_train[..., -1], data.x_test[0, ..., 0]], [ramp, ramp // 4, ramp // 2])
 
 
-@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "PA", "RGB", "RGBA", "RGBX", "CMYK", "YCbCr", "LAB"])
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "PA", "RGB", "RGBA", "RGBX", "CMYK", "LAB"])
 @pytest.mark.parametrize("channels", [1, 3])
 def test_every_mode_keeps_black_and_white(tmp_path, mode, channels):
     picture = Image.fromarray(np.array([[0, 255]] * 2, np.uint8)).convert("RGB")

@@ -147,6 +147,7 @@ def test_a_century_in_doubt_is_asked_for(load_table):
         {"whole_clients": False},
         {"scale": "per_client"},
         {"sheet": "visits"},
+        {"split_seed": 1, "split": "chronological"},
         {"fit_before_subsample": True},
         {"test_fraction": 0.5, "test_path": "other.csv"},
         {"window": 5, "labelling": "cumulative", "task": "regression", "target": "cost"},

@@ -6,7 +6,7 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -42,7 +42,7 @@ class Cells:
     Attributes:
         names: every column, read or not, with its name as written. A name that occurs again is numbered.
         locate: a row's place in the file, as in `a.csv, line 7`.
-        kind: the format. In a `typed` one a text is never a number, and a `sparse` one leaves out zeros.
+        kind: the format. JSON is read as a DataFrame is.
         categorical: the columns that the file itself declares to be categories.
     """
 
@@ -51,7 +51,7 @@ class Cells:
     columns: dict[str, pa.ChunkedArray]
     rows: int
     locate: Callable[[int], str]
-    kind: str = "typed"
+    kind: Literal["text", "workbook", "parquet", "arff", "libsvm", "frame"] = "frame"
     nameless: bool = False
     separator: str | None = None
     categorical: Collection[str] = ()

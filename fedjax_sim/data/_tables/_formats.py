@@ -94,7 +94,7 @@ def _from_libsvm(text: IO[str], path: Path, request: Request) -> Cells:
     refuse_large(len(y), x.shape[1], str(path))
     frame = pd.DataFrame(x.toarray()).add_prefix("x").iloc[:, int(0 not in x.indices) :]
     cells = _from_frame(frame.assign(label=y), str(path), request)
-    cells.kind = "sparse"
+    cells.kind = "libsvm"
     return cells
 
 

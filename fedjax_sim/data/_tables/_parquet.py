@@ -38,7 +38,9 @@ def from_parquet(path: Path, request: Request) -> Cells:
         table = pa.concat_tables(tables, promote_options="permissive")
     except pa.ArrowException as error:
         raise damaged(path, f"{error!s:.200}") from None
-    return cells_of(str(path), names, dict(zip(table.column_names, table.columns, strict=True)), rows)
+    cells = cells_of(str(path), names, dict(zip(table.column_names, table.columns, strict=True)), rows)
+    cells.kind = "parquet"
+    return cells
 
 
 class _Allowance:

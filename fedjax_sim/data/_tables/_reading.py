@@ -38,13 +38,13 @@ def read_tables(sources: Sequence[Path | File], options: Options, test_sources: 
         renamed = {there: first for first, there in pair_up(spellings, cells.names).items()}
         spellings |= dict.fromkeys(renamed.get(name, name) for name in cells.names)
         target = find(options.target, cells.names, cells.where)
-        text_labels &= cells.kind == "typed" and "string" in str(cells.columns[target].type)
+        text_labels &= cells.kind in ("parquet", "frame") and "string" in str(cells.columns[target].type)
         refuse_large(
             cells.rows + sum(part.rows for part in parts), len(cells.columns), f"the files up to {cells.where}"
         )
         columns = parse_columns(cells, _kinds(options, cells.columns), notation)
         columns = {renamed.get(name, name): values for name, values in columns.items()}
-        parts.append(Part(cells.where, columns, cells.locate, cells.rows, cells.kind == "sparse"))
+        parts.append(Part(cells.where, columns, cells.locate, cells.rows, cells.kind == "libsvm"))
         dropped_rows, formats = dropped_rows + cells.dropped_rows, formats | {cells.kind}
         pa.default_memory_pool().release_unused()
 
@@ -108,5 +108,6 @@ def _refuse_idle(options: Options, names: Collection[str], formats: set[str]) ->
             if not matching(pattern, names):
                 raise InputError(f"data.{option}: {unknown('column', pattern, names)}")
     options.require("text" in formats, "a file of separated text", "separator")
+    options.require(formats - {"workbook", "parquet"}, "a text file", "encoding")
     options.require("workbook" in formats, "an Excel workbook", "sheet")
     options.require(formats & {"text", "workbook"}, "a file of separated text, or a workbook", "header", "skip_lines")
