@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import requests
 
-import fedjax_sim
+USER_AGENT = "fedjax-sim"  # Zenodo refuses that of Requests
 
 # Seconds to wait after each failure. A try that brings more of the file starts the list again.
 _PAUSES = (0.5, 2, 5)
@@ -54,8 +54,8 @@ def retrying(attempt: Callable[[], T], bytes_held: Callable[[], int] = lambda: 0
 
 
 def _try_once(url: str, path: Path, progress: Progress) -> requests.Response:
-    # Zenodo refuses the default User-Agent. A range counts the bytes as sent, so they must be sent uncompressed.
-    headers = {"User-Agent": f"fedjax-sim/{fedjax_sim.__version__}", "Accept-Encoding": "identity"}
+    # A range counts the bytes as sent, so they must be sent uncompressed.
+    headers = {"User-Agent": USER_AGENT, "Accept-Encoding": "identity"}
     start = _size(path)
     if start:
         headers["Range"] = f"bytes={start}-"

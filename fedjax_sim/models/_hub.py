@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import fedjax_sim
 from fedjax_sim._errors import InputError, import_extra
 
 _FILE = "model.safetensors"
@@ -16,12 +15,11 @@ def published_weights(backbone: str) -> Path:
     from fedjax_sim.data import _http
 
     url = hub.hf_hub_url(backbone, _FILE)
-    sender = {"library_name": "fedjax-sim", "library_version": fedjax_sim.__version__}
 
     def attempt() -> Path:
         # Asked first because it fails at once, where a newer client's download would repeat even a hopeless request.
-        hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT, **sender)
-        return Path(hub.hf_hub_download(backbone, _FILE, **sender))
+        hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT, user_agent=_http.USER_AGENT)
+        return Path(hub.hf_hub_download(backbone, _FILE, user_agent=_http.USER_AGENT))
 
     try:
         return _http.retrying(attempt)

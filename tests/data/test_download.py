@@ -54,7 +54,7 @@ def test_a_busy_server_is_asked_again_when_it_says_and_in_our_own_name(publish, 
     server = publish({"status": 503}, {"status": 429, "headers": {"Retry-After": 30}}, {"status": 502})
     assert_loads()
     assert pauses == [0.5, 30, 5]
-    assert [headers["User-Agent"] for _, headers in server.asked] == [f"fedjax-sim/{fs.__version__}"] * 4
+    assert [headers["User-Agent"] for _, headers in server.asked] == ["fedjax-sim"] * 4
 
 
 @pytest.mark.parametrize(("status", "tries"), [(503, 4), (404, 1), (403, 1)])

@@ -55,7 +55,7 @@ def test_one_of_two_callers_fetches_and_resumes(load, serve, pauses, wait_for, c
         for data in pool.map(load, [server, server]):
             assert sorted(data.x_train.tolist() + data.x_test.tolist()) == sorted(ROWS.tolist())
     assert server.sent == ROWS.size
-    assert [headers["User-Agent"] for _, headers in server.asked] == [f"fedjax-sim/{fs.__version__}"] * 3
+    assert [headers["User-Agent"] for _, headers in server.asked] == ["fedjax-sim"] * 3
 
 
 def test_a_certificate_error_is_named(load, serve):

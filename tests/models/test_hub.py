@@ -42,7 +42,7 @@ def test_weights_arrive_from_a_failing_hub_and_are_then_cached(serve, use_hub, p
     initialise()
     assert [path.read_bytes() for path in (tmp_path / "hub").rglob("model.safetensors")] == [content]
     assert server.sent == len(content)
-    assert all(headers["User-Agent"].startswith("fedjax-sim/") for _, headers in server.asked)
+    assert all("fedjax-sim" in headers["User-Agent"] for _, headers in server.asked)
     server.asked.clear()
     initialise()
     assert not server.asked
