@@ -48,7 +48,7 @@ def describe() -> str:
     return active() if build else f"xla ({reason})"
 
 
-def resolve() -> _library.Outcome:
+def resolve() -> _library.BuildChoice:
     """The build of the native kernels to call, or why there is none."""
     choice, source = _chosen.get(), "the kernel setting"
     if choice == "auto":
@@ -56,9 +56,11 @@ def resolve() -> _library.Outcome:
     if choice not in _CHOICES:
         raise unknown(f"{_VARIABLE} value", choice, _CHOICES)
     if choice == "xla":
-        return _library.Outcome(None, f"{source} asks for it")
+        return _library.BuildChoice(None, f"{source} asks for it")
     device = jax.default_backend()
-    outcome = _library.best() if device == "cpu" else _library.Outcome(None, f"JAX is running on a {device.upper()}")
+    outcome = (
+        _library.best() if device == "cpu" else _library.BuildChoice(None, f"JAX is running on a {device.upper()}")
+    )
     if choice == "native" and not outcome.build:
         raise InputError(f"{source} asks for the native kernels, but {outcome.reason}")
     return outcome

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, primitives
 
-from fedjax_sim.kernels._graph import Graph, shape_of
+from fedjax_sim.kernels._graph import Dataflow, shape_of
 
 _NHWC = (0, 3, 1, 2)
 
 
-def pixels_read(eqn: JaxprEqn | None, graph: Graph) -> tuple[int, ...] | None:
+def pixels_read(eqn: JaxprEqn | None, graph: Dataflow) -> tuple[int, ...] | None:
     """How many rows and columns of this convolution's input reach any result. None if it is of another kind."""
     if eqn is None or eqn.primitive is not primitives.conv_general_dilated_p:
         return None

@@ -1,13 +1,13 @@
 """Reading a jaxpr as a graph, and recognising the operations that layers are made of."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive, Var, primitives
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Primitive, Var, primitives
+
+from fedjax_sim.kernels._relu import is_relu
 
 
 def shape_of(atom: Any) -> tuple[int, ...]:
@@ -22,13 +22,6 @@ def is_float32(*atoms: Any) -> bool:
     return all(dtype_of(atom) == np.float32 and atom.aval.size > 0 for atom in atoms)
 
 
-def bodies(eqn: JaxprEqn) -> list[Jaxpr]:
-    """The jaxprs that this equation holds, such as a loop's body or the branches of a condition."""
-    params = [part for param in eqn.params.values() for part in (param if isinstance(param, tuple) else [param])]
-    held = [param.jaxpr if isinstance(param, ClosedJaxpr) else param for param in params]
-    return [body for body in held if isinstance(body, Jaxpr)]
-
-
 class Step(NamedTuple):
     eqn: JaxprEqn
     operand: Var | Literal
@@ -40,7 +33,7 @@ class Tail(NamedTuple):
     pool: bool
 
 
-class Graph:
+class Dataflow:
     def __init__(self, jaxpr: Jaxpr):
         self._makers = {var: eqn for eqn in jaxpr.eqns for var in eqn.outvars}
         self._readers: defaultdict[Var, list[JaxprEqn | None]] = defaultdict(list)
@@ -85,20 +78,6 @@ class Graph:
                 break
             eqns.append(after)
         return Tail(eqns[1:], relu, pool)
-
-
-def is_relu(eqn: JaxprEqn | None) -> bool:
-    """Whether it is `jax.nn.relu` itself: a look-alike may have another gradient."""
-    return eqn is not None and eqn.primitive is primitives.custom_jvp_call_p and _source(eqn) == _relu_source()
-
-
-def _source(eqn: JaxprEqn) -> str:
-    return eqn.params["call_jaxpr"].jaxpr.debug_info.func_src_info
-
-
-@functools.cache
-def _relu_source() -> str:
-    return _source(jax.make_jaxpr(jax.nn.relu)(1.0).eqns[0])
 
 
 def tiling_window(eqn: JaxprEqn) -> tuple[int, ...] | None:

@@ -17,21 +17,23 @@ LANES = {"avx512": 16, "avx2": 8, "portable": 4}
 _loading = threading.Lock()
 
 
-class Outcome(NamedTuple):
+class BuildChoice(NamedTuple):
+    """The build of the C++ kernels to call, or None and the reason why there is none."""
+
     build: str | None
     reason: str = ""
 
 
-def best() -> Outcome:
+def best() -> BuildChoice:
     """The widest build that this processor runs and that passes its check."""
     with _loading:
         return _best()
 
 
 @functools.cache
-def _best() -> Outcome:
+def _best() -> BuildChoice:
     if not find_spec(f"{__package__}._lib_portable"):
-        return Outcome(None, "the C++ kernels were not built; install g++ or clang++, then reinstall fedjax-sim")
+        return BuildChoice(None, "the C++ kernels were not built; install g++ or clang++, then reinstall fedjax-sim")
     reason = ""
     # The caller may be tracing. A new thread is not, so the check runs there and then.
     with ThreadPoolExecutor(1) as thread:
@@ -40,10 +42,10 @@ def _best() -> Outcome:
                 if runs_here(build):
                     register(build, _open(build))
                     thread.submit(_check, build).result()
-                    return Outcome(build)
+                    return BuildChoice(build)
             except Exception as error:  # whatever is wrong with a library, XLA can still do the work
                 reason = f"the C++ kernels did not load ({error}); reinstall fedjax-sim"
-    return Outcome(None, reason)
+    return BuildChoice(None, reason)
 
 
 def runs_here(build: str) -> bool:
@@ -74,7 +76,7 @@ def _check(build: str) -> None:
     """One fused layer on small integers, where it must equal NumPy exactly."""
     x = (np.arange(4 * 4 * 16) % 7 - 3).astype(np.float32).reshape(1, 4, 4, 16)
     w = (np.arange(3 * 3 * 16 * 20) % 11 - 5).astype(np.float32).reshape(3, 3, 16, 20)
-    layer = _native.Layer(build, (1, 1), ((0, 0), (0, 0)), relu=True, pool=True)
+    layer = _native.FusedConvolution(build, (1, 1), ((0, 0), (0, 0)), relu=True, pool=True)
     found = jax.jit(functools.partial(_native.conv_layer, layer))(x, w, np.ones(20, np.float32))
     window = [np.tensordot(x[0, i : i + 3, j : j + 3], w, 3) + 1 for i in range(2) for j in range(2)]
     if not np.array_equal(np.asarray(found).ravel(), np.max(window, axis=0).clip(0)):

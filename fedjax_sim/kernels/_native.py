@@ -40,7 +40,7 @@ def _routed(*shape: int) -> tuple[jax.ShapeDtypeStruct, ...]:
     return floats(*shape), jax.ShapeDtypeStruct(shape, np.uint8)
 
 
-class Layer(NamedTuple):
+class FusedConvolution(NamedTuple):
     """Convolution, then bias, then a ReLU and a 2×2 max-pool if asked for."""
 
     build: str
@@ -55,12 +55,12 @@ class Layer(NamedTuple):
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def conv_layer(layer: Layer, x: Array, w: Array, b: Array) -> Array:
+def conv_layer(layer: FusedConvolution, x: Array, w: Array, b: Array) -> Array:
     """x: (batch, height, width, in). w: (taps, taps, in, out). b: (out,). All float32."""
     return _layer_forward(layer, x, w, b)[0]
 
 
-def _layer_forward(layer: Layer, x: Array, w: Array, b: Array) -> tuple[Array, tuple[Array, ...]]:
+def _layer_forward(layer: FusedConvolution, x: Array, w: Array, b: Array) -> tuple[Array, tuple[Array, ...]]:
     rows, cols = (
         ((size + sum(pads) - taps) // stride + 1) // (2 if layer.pool else 1)
         for size, pads, taps, stride in zip(x.shape[1:3], layer.padding, w.shape[:2], layer.strides, strict=True)
@@ -69,7 +69,7 @@ def _layer_forward(layer: Layer, x: Array, w: Array, b: Array) -> tuple[Array, t
     return y, (x, w, routes)
 
 
-def _layer_backward(layer: Layer, saved: tuple[Array, ...], dy: Array) -> tuple[Array, Array, Array]:
+def _layer_backward(layer: FusedConvolution, saved: tuple[Array, ...], dy: Array) -> tuple[Array, Array, Array]:
     # Two calls, so that the compiler drops the one that nobody reads, such as the gradient of the images.
     x, w, routes = saved
     dw, db = layer.call("layer_weight_gradient", (floats(*w.shape), floats(w.shape[3])), x, dy, routes)
@@ -81,7 +81,7 @@ conv_layer.defvjp(_layer_forward, _layer_backward)
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
 def rescale(build: str, relu: bool, pool: bool, x: Array, centre: Array, scale: Array, shift: Array) -> Array:
-    """`(x − centre) · scale + shift`, then as in `Layer`. x is NHWC, and the others are (batch, channels)."""
+    """`(x − centre) · scale + shift`, then a ReLU and a pool if asked for. x is NHWC, the others (batch, channels)."""
     return _rescale_forward(build, relu, pool, x, centre, scale, shift)[0]
 
 

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
-from fedjax_sim.kernels._graph import Graph, bodies
+from fedjax_sim.kernels._equations import bodies, evaluate
+from fedjax_sim.kernels._graph import Dataflow
 from fedjax_sim.kernels._swaps import RULES, Swap
 
 P = ParamSpec("P")
@@ -37,7 +38,7 @@ def accelerate(fn: Callable[P, T]) -> Callable[P, T]:
 
 def _swaps(jaxpr: Jaxpr) -> dict[int, Swap]:
     """The swap that replaces each equation, by the equation's id. The first to claim one has it."""
-    graph, swaps = Graph(jaxpr), dict[int, Swap]()
+    graph, swaps = Dataflow(jaxpr), dict[int, Swap]()
     for eqn in jaxpr.eqns:
         found = RULES[eqn.primitive](eqn, graph) if eqn.primitive in RULES else None
         if found and not any(id(member) in swaps for member in found.replaced):
@@ -60,11 +61,7 @@ def _run(jaxpr: Jaxpr, consts: Sequence[Any], *args: Any) -> list[Any]:
         params = eqn.params
         if eqn.primitive.name in _CONTAINERS:
             params = {name: _rewritten(param) for name, param in params.items()}
-        bound = eqn.primitive.get_bind_params(params)
-        functions, params = bound if isinstance(bound, tuple) else ((), bound)  # older JAX hands functions over apart
-        with eqn.ctx.manager:
-            result = eqn.primitive.bind(*functions, *read(eqn.invars), **params)
-        values.update(zip(eqn.outvars, result if eqn.primitive.multiple_results else [result], strict=True))
+        values.update(zip(eqn.outvars, evaluate(eqn, read(eqn.invars), params), strict=True))
     return read(jaxpr.outvars)
 
 

@@ -13,7 +13,8 @@ from jax.extend.core import JaxprEqn, Literal, Var, primitives
 from fedjax_sim.kernels import _backend, _narrow, _native, _xla
 from fedjax_sim.kernels._convolution import convolve, suits_native
 from fedjax_sim.kernels._cropping import cropped, pixels_read
-from fedjax_sim.kernels._graph import Graph, dtype_of, is_float32, is_relu, shape_of, tiling_window
+from fedjax_sim.kernels._graph import Dataflow, dtype_of, is_float32, shape_of, tiling_window
+from fedjax_sim.kernels._relu import is_relu
 
 _NARROW = 32  # channels
 _SMALLEST_DENSE = (16, 64, 64)  # batch, inputs, outputs: below these, copying the weights costs more than is saved
@@ -27,7 +28,7 @@ class Swap(NamedTuple):
     compute: Callable[..., Array]
 
 
-def _convolution(eqn: JaxprEqn, graph: Graph) -> Swap | None:
+def _convolution(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
     p, (x, w), y = eqn.params, eqn.invars, eqn.outvars[0]
     empty = 0 in (*shape_of(x), *shape_of(w), *shape_of(y))
     if p["batch_group_count"] > 1 or empty or dtype_of(y) != dtype_of(x) or not p["window_strides"]:
@@ -44,7 +45,7 @@ def _convolution(eqn: JaxprEqn, graph: Graph) -> Swap | None:
     return Swap(chain, [x, w, *bias], cropped(layer, pixels, shape_of(chain[-1].outvars[0])) if pixels else layer)
 
 
-def _normalisation(eqn: JaxprEqn, graph: Graph) -> Swap | None:
+def _normalisation(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
     """`(x − mean) · scale + bias` on images, as Flax's batch, group and instance norms end."""
     x, centre = eqn.invars
     if len(shape_of(x)) != 4 or not is_float32(x):
@@ -64,7 +65,7 @@ def _normalisation(eqn: JaxprEqn, graph: Graph) -> Swap | None:
     return Swap([eqn, scale.eqn, shift.eqn, *tail.eqns], [x, centre, scale.operand, shift.operand], compute)
 
 
-def _channel_sums(eqn: JaxprEqn, graph: Graph) -> Swap | None:
+def _channel_sums(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
     """A batch norm's sums over few channels, and its count of the values that a mask of rows leaves."""
     shape = shape_of(eqn.invars[0])
     if len(shape) != 4 or tuple(eqn.params["axes"]) != (0, 1, 2) or not 0 < shape[3] <= _NARROW:
@@ -78,7 +79,7 @@ def _channel_sums(eqn: JaxprEqn, graph: Graph) -> Swap | None:
     return Swap([eqn], eqn.invars, _xla.channel_sums)
 
 
-def _pool(eqn: JaxprEqn, graph: Graph) -> Swap | None:
+def _pool(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
     """A pool that no layer before it has claimed."""
     window = tiling_window(eqn)
     if not window or 0 in shape_of(eqn.outvars[0]):
@@ -98,7 +99,7 @@ def _pool(eqn: JaxprEqn, graph: Graph) -> Swap | None:
     return Swap([eqn], eqn.invars, lambda x: _xla.max_pool(x, window))
 
 
-def _dense(eqn: JaxprEqn, graph: Graph) -> Swap | None:
+def _dense(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
     """A dense layer with few outputs, or one whose input comes from a ReLU, and so is partly zero."""
     x, w = map(shape_of, eqn.invars)
     if (len(x), len(w)) != (2, 2) or eqn.params["dimension_numbers"] != (((1,), (0,)), ((), ())):
@@ -115,7 +116,7 @@ def _dense(eqn: JaxprEqn, graph: Graph) -> Swap | None:
     return Swap([eqn], eqn.invars, functools.partial(_native.dense, build)) if is_relu(source) else None
 
 
-RULES: dict[Any, Callable[[JaxprEqn, Graph], Swap | None]] = {
+RULES: dict[Any, Callable[[JaxprEqn, Dataflow], Swap | None]] = {
     primitives.conv_general_dilated_p: _convolution,
     primitives.reduce_window_max_p: _pool,
     primitives.reduce_window_sum_p: _pool,

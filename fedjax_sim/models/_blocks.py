@@ -1,29 +1,32 @@
-"""What the built-in models share: checked options, the initialiser, and the output layer."""
+"""What the built-in models share: checked options, layers, and the output layer."""
 
 import dataclasses
-import math
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Literal
 
 import flax.linen as nn
 import jax
-import numpy as np
-from flax.traverse_util import path_aware_map
 from pydantic import BeforeValidator
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Count, check_value
-from fedjax_sim._random import generator
+from fedjax_sim.models._initial import GLOROT_UNIFORM
 
 PROJECTION_WIDTH = 256  # Li, He and Song (2021)
 
 Head = bool | Count
 Padding = Annotated[Literal["valid", "same"], BeforeValidator(lambda name: str(name).lower())]
 
-_GLOROT = nn.initializers.glorot_uniform()
-
 
 class BuiltIn(nn.Module):
-    """A module whose fields are config options, and get the same checks from Python."""
+    """A module whose fields are config options, and get the same checks from Python.
+
+    Attributes:
+        kernel_init: the Flax initialiser of every dense and convolutional kernel. Only Python can set it.
+    """
+
+    _: dataclasses.KW_ONLY
+    kernel_init: Callable[..., jax.Array] = GLOROT_UNIFORM
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -35,30 +38,20 @@ class BuiltIn(nn.Module):
                 )
         super().__post_init__()
 
+    @nn.nowrap
+    def dense(self, width: int, name: str) -> nn.Dense:
+        return nn.Dense(width, kernel_init=self.kernel_init, name=name)
 
-def draw_variables(shapes: dict[str, Any], key: jax.Array) -> dict[str, Any]:
-    """A built-in model's initial variables, drawn with NumPy: compiling its `init` would take seconds.
+    @nn.nowrap
+    def conv(self, channels: int, size: int, padding: str, name: str) -> nn.Conv:
+        return nn.Conv(channels, (size, size), padding=padding.upper(), kernel_init=self.kernel_init, name=name)
 
-    Each layer has its own stream, so adding a head leaves the layers under it as they were.
-    """
-    seed = int.from_bytes(np.asarray(jax.random.key_data(key)).astype(">u4").tobytes())
-
-    def draw(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> np.ndarray:
-        if path[-1] != "kernel":
-            return np.full(leaf.shape, path[-1] in ("scale", "var"), leaf.dtype)
-        *window, inputs, outputs = leaf.shape
-        limit = math.sqrt(6 / (math.prod(window) * (inputs + outputs)))  # Glorot uniform
-        return (2 * generator(seed, "/".join(path)).random(leaf.shape, np.float32) - 1) * limit
-
-    return jax.device_put(path_aware_map(draw, shapes))
-
-
-def dense(width: int, name: str) -> nn.Dense:
-    return nn.Dense(width, kernel_init=_GLOROT, name=name)
-
-
-def conv(channels: int, size: int, padding: str, name: str) -> nn.Conv:
-    return nn.Conv(channels, (size, size), padding=padding.upper(), kernel_init=_GLOROT, name=name)
+    @nn.nowrap
+    def output(self, x: jax.Array, classes: int, head: int) -> jax.Array:
+        """The output layer on (B, h) features, on top of MOON's projection to `head` units if there is one."""
+        if head:
+            x = self.dense(head, "head2")(nn.relu(self.dense(x.shape[-1], "head1")(x)))
+        return self.dense(classes, "output")(x)
 
 
 def pool(x: jax.Array) -> jax.Array:
@@ -67,13 +60,6 @@ def pool(x: jax.Array) -> jax.Array:
 
 def flatten(x: jax.Array) -> jax.Array:
     return x.reshape(len(x), -1)
-
-
-def output(x: jax.Array, classes: int, head: int) -> jax.Array:
-    """The output layer on (B, h) features, on top of MOON's projection to `head` units if there is one."""
-    if head:
-        x = dense(head, "head2")(nn.relu(dense(x.shape[-1], "head1")(x)))
-    return dense(classes, "output")(x)
 
 
 def require_images(model: nn.Module, shape: tuple[int, ...], smallest: int, cure: str = "") -> None:

@@ -12,7 +12,7 @@ from flax.core.tracers import current_trace
 
 from fedjax_sim._errors import InputError
 
-Kind = Literal["dense", "conv", "batch_norm", "other"]
+LayerKind = Literal["dense", "conv", "batch_norm", "other"]
 LayerPath = tuple[str, ...]
 Variables = dict[str, Any]
 
@@ -68,7 +68,7 @@ class Calls:
 
     def __init__(self, rows: int, mask: jax.Array | None, row_axes: Mapping[LayerPath, int | None]) -> None:
         """`row_axes`: the axis of a layer's input along which the rows lie, if not the first; None if there is none."""
-        self.kinds: dict[LayerPath, Kind] = {}
+        self.kinds: dict[LayerPath, LayerKind] = {}
         self.shapes: dict[LayerPath, tuple[int, ...]] = {}
         self.features: jax.Array | None = None
         self.nested = self.mode_passed = False
@@ -78,7 +78,14 @@ class Calls:
         self._trace = current_trace()
 
     def run(
-        self, path: LayerPath, kind: Kind, layer: Callable[..., Any], args: Any, kwargs: dict[str, Any], *, stock: bool
+        self,
+        path: LayerPath,
+        kind: LayerKind,
+        layer: Callable[..., Any],
+        args: Any,
+        kwargs: dict[str, Any],
+        *,
+        stock: bool,
     ) -> Any:
         """Call `layer(*args, **kwargs)`. Only a `stock` method, Flax's own, is known to take a mask."""
         self.kinds.setdefault(path, kind)

@@ -14,3 +14,8 @@ MODELS: dict[str, type] = {
     "wide_deep": WideDeep,
     "transfer": Transfer,
 }
+
+
+def is_built_in(model: object) -> bool:
+    """A subclass is not: it is the user's own model, and may do anything that a Flax module can."""
+    return type(model) in MODELS.values()

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 
 from fedjax_sim._options import BelowOne, Count
-from fedjax_sim.models._blocks import BuiltIn, Head, Padding, conv, dense, flatten, output, pool, require_images
+from fedjax_sim.models._blocks import BuiltIn, Head, Padding, flatten, pool, require_images
 
 _PAD = "with padding: same it needs only 4×4"
 
@@ -26,11 +26,11 @@ class CNN(BuiltIn):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         require_images(self, x.shape, *((18, _PAD) if self.padding == "valid" else (4, "")))
-        x = pool(nn.relu(conv(32, 3, self.padding, "conv1")(x)))
-        x = pool(nn.relu(conv(64, 3, self.padding, "conv2")(x)))
-        x = nn.relu(conv(64, 3, self.padding, "conv3")(x))
-        x = nn.relu(dense(64, "dense1")(flatten(x)))
-        return output(x, self.classes, self.head)
+        x = pool(nn.relu(self.conv(32, 3, self.padding, "conv1")(x)))
+        x = pool(nn.relu(self.conv(64, 3, self.padding, "conv2")(x)))
+        x = nn.relu(self.conv(64, 3, self.padding, "conv3")(x))
+        x = nn.relu(self.dense(64, "dense1")(flatten(x)))
+        return self.output(x, self.classes, self.head)
 
 
 class LeNet5(BuiltIn):
@@ -51,14 +51,14 @@ class LeNet5(BuiltIn):
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         require_images(self, x.shape, *((16, _PAD) if self.padding == "valid" else (4, "")))
         for i, channels in enumerate((6, 16), 1):
-            x = conv(channels, 5, self.padding, f"conv{i}")(x)
+            x = self.conv(channels, 5, self.padding, f"conv{i}")(x)
             if self.batch_norm:
                 # PyTorch's momentum. With Flax's 0.99 the statistics lag rounds behind the weights.
                 x = nn.BatchNorm(use_running_average=not train, momentum=0.9, name=f"norm{i}")(x)
             x = pool(nn.relu(x))
-        x = nn.relu(dense(120, "dense1")(flatten(x)))
-        x = nn.relu(dense(84, "dense2")(x))
-        return output(x, self.classes, self.head)
+        x = nn.relu(self.dense(120, "dense1")(flatten(x)))
+        x = nn.relu(self.dense(84, "dense2")(x))
+        return self.output(x, self.classes, self.head)
 
 
 class SmallCNN(BuiltIn):
@@ -78,11 +78,11 @@ class SmallCNN(BuiltIn):
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         require_images(self, x.shape, *((10, _PAD) if self.padding == "valid" else (4, "")))
-        x = pool(nn.relu(conv(32, 3, self.padding, "conv1")(x)))
-        x = pool(nn.relu(conv(64, 3, self.padding, "conv2")(x)))
-        x = nn.relu(dense(128, "dense1")(flatten(x)))
+        x = pool(nn.relu(self.conv(32, 3, self.padding, "conv1")(x)))
+        x = pool(nn.relu(self.conv(64, 3, self.padding, "conv2")(x)))
+        x = nn.relu(self.dense(128, "dense1")(flatten(x)))
         x = nn.Dropout(self.dropout, deterministic=not train)(x)
-        return output(x, self.classes, self.head)
+        return self.output(x, self.classes, self.head)
 
 
 class ResNet9(BuiltIn):
@@ -102,7 +102,7 @@ class ResNet9(BuiltIn):
         require_images(self, x.shape, 32)
 
         def unit(x: jax.Array, channels: int, label: str) -> jax.Array:
-            x = conv(channels, 3, "same", f"conv{label}")(x)
+            x = self.conv(channels, 3, "same", f"conv{label}")(x)
             return nn.relu(nn.GroupNorm(math.gcd(32, channels), epsilon=1e-5, name=f"norm{label}")(x))
 
         x = unit(x, self.width, "1")
@@ -111,4 +111,4 @@ class ResNet9(BuiltIn):
             x = pool(unit(x, channels, f"{stage}"))
             if residual:
                 x = x + unit(unit(x, channels, f"{stage}a"), channels, f"{stage}b")
-        return output(flatten(pool(x)), self.classes, self.head)
+        return self.output(flatten(pool(x)), self.classes, self.head)

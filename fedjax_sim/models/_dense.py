@@ -8,7 +8,7 @@ import jax
 from pydantic import Field
 
 from fedjax_sim._options import BelowOne, Count
-from fedjax_sim.models._blocks import BuiltIn, Head, dense, flatten, output
+from fedjax_sim.models._blocks import BuiltIn, Head, flatten
 
 _gelu = functools.partial(nn.gelu, approximate=False)
 
@@ -20,7 +20,7 @@ class Linear(BuiltIn):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        return dense(self.classes, "output")(flatten(x))
+        return self.dense(self.classes, "output")(flatten(x))
 
 
 class DNN(BuiltIn):
@@ -41,9 +41,9 @@ class DNN(BuiltIn):
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         x = flatten(x)
         for i, width in enumerate(self.hidden, 1):
-            x = nn.relu(dense(width, f"dense{i}")(x))
+            x = nn.relu(self.dense(width, f"dense{i}")(x))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
-        return output(x, self.classes, self.head)
+        return self.output(x, self.classes, self.head)
 
 
 class WideDeep(BuiltIn):
@@ -67,13 +67,13 @@ class WideDeep(BuiltIn):
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         x = flatten(x)
-        wide = dense(self.classes, "wide")(x)  # first, so that the last layer is the deep part's
-        h = _gelu(dense(self.width, "input")(x))
+        wide = self.dense(self.classes, "wide")(x)  # first, so that the last layer is the deep part's
+        h = _gelu(self.dense(self.width, "input")(x))
         for i in range(1, self.blocks + 1):
-            branch = nn.LayerNorm(epsilon=1e-5, name=f"norm{i}")(dense(self.width, f"dense{i}")(h))
+            branch = nn.LayerNorm(epsilon=1e-5, name=f"norm{i}")(self.dense(self.width, f"dense{i}")(h))
             branch = nn.Dropout(self.dropout, deterministic=not train)(_gelu(branch))
             if self.gate:
-                squeezed = _gelu(dense(max(self.width // 16, 4), f"squeeze{i}")(branch))
-                branch = branch * nn.sigmoid(dense(self.width, f"excite{i}")(squeezed))
+                squeezed = _gelu(self.dense(max(self.width // 16, 4), f"squeeze{i}")(branch))
+                branch = branch * nn.sigmoid(self.dense(self.width, f"excite{i}")(squeezed))
             h = h + branch
-        return wide + output(h, self.classes, self.head)
+        return wide + self.output(h, self.classes, self.head)

@@ -11,7 +11,7 @@ from fedjax_sim._errors import InputError
 
 
 @dataclass(frozen=True)
-class Source:
+class ModuleKey:
     """A module, compared by what decides its behaviour."""
 
     module: Any = field(compare=False)
@@ -26,7 +26,7 @@ class _Held:
     address: int
 
 
-def identity_of(model: Any) -> Any:
+def module_identity(model: Any) -> Any:
     if isinstance(model, nn.Module):
         return model
     nnx = sys.modules.get("flax.nnx")  # slow to import, and whoever has an NNX model has done so

@@ -8,11 +8,11 @@ import flax.linen as nn
 import jax
 from flax.core import unfreeze
 
-from fedjax_sim.models._blocks import draw_variables
-from fedjax_sim.models._calls import Calls, Kind, Variables, keywords, mode_flags, unset_flags
-from fedjax_sim.models._catalogue import MODELS
+from fedjax_sim.models._calls import Calls, LayerKind, LayerPath, Variables, keywords, mode_flags, unset_flags
+from fedjax_sim.models._catalogue import is_built_in
+from fedjax_sim.models._initial import drawn, numpy_draws
 
-_KINDS: tuple[tuple[Kind, tuple[type, ...]], ...] = (
+_KINDS: tuple[tuple[LayerKind, tuple[type, ...]], ...] = (
     ("dense", (nn.Dense, nn.DenseGeneral)),
     ("conv", (nn.Conv, nn.ConvLocal, nn.ConvTranspose)),
     ("batch_norm", (nn.BatchNorm,)),
@@ -22,14 +22,16 @@ _KINDS: tuple[tuple[Kind, tuple[type, ...]], ...] = (
 class LinenModel:
     def __init__(self, module: nn.Module, example: jax.ShapeDtypeStruct) -> None:
         self._module, self._example = module, example
-        self.shapes = jax.eval_shape(lambda: self._init(jax.random.key(0)))
+        layers: dict[LayerPath, nn.Module] = {}
+        with nn.intercept_methods(_noting(layers)):
+            program, self.shapes = jax.make_jaxpr(lambda: self._init(jax.random.key(0)), return_shape=True)()
+        # A user's model keeps Flax's random stream, from which its saved runs were drawn.
+        self._draws = numpy_draws(program.jaxpr, self.shapes, layers) if is_built_in(module) else None
         # It runs once, and optimising its random-number code would take five times as long as the rest.
         self._compiled_init = jax.jit(self._init, compiler_options={"xla_backend_optimization_level": 0})
 
     def init(self, key: jax.Array) -> Variables:
-        if type(self._module) in MODELS.values():
-            return draw_variables(self.shapes, key)
-        return self._compiled_init(key)
+        return drawn(self._draws, self.shapes, key) if self._draws else self._compiled_init(key)
 
     def _init(self, key: jax.Array) -> Variables:
         x = jax.numpy.zeros(self._example.shape, self._example.dtype)
@@ -103,6 +105,17 @@ def _pass_mode(context: Any, args: Any, kwargs: dict[str, Any], train: bool, cal
     return kwargs | flags
 
 
+def _noting(layers: dict[LayerPath, nn.Module]) -> Callable[..., Any]:
+    """An interceptor that adds each module that is called to `layers`."""
+
+    def intercept(method: Callable[..., Any], args: Any, kwargs: dict[str, Any], context: Any) -> Any:
+        if context.module.scope is not None:
+            layers[context.module.path] = context.module
+        return method(*args, **kwargs)
+
+    return intercept
+
+
 def _interceptor(calls: Calls, train: bool) -> Callable[..., Any]:
     def intercept(method: Callable[..., Any], args: Any, kwargs: dict[str, Any], context: Any) -> Any:
         module = context.module
@@ -113,7 +126,7 @@ def _interceptor(calls: Calls, train: bool) -> Callable[..., Any]:
             return method(*args, **kwargs)
         # A subclass with its own __call__ may take other arguments; it is seen when it calls its base.
         stock = context.orig_method.func.__module__.startswith("flax.")
-        kind: Kind = next((kind for kind, types in _KINDS if isinstance(module, types)), "other")
+        kind: LayerKind = next((kind for kind, types in _KINDS if isinstance(module, types)), "other")
         return calls.run(module.path, kind, method, args, kwargs, stock=stock)
 
     return intercept

@@ -15,10 +15,10 @@ from jax.extend.core import Jaxpr
 
 from fedjax_sim import kernels
 from fedjax_sim._errors import InputError
-from fedjax_sim.kernels._graph import bodies
-from fedjax_sim.models._calls import Calls, Kind, LayerPath, Variables, retracing
-from fedjax_sim.models._catalogue import MODELS
-from fedjax_sim.models._identity import Source, identity_of
+from fedjax_sim.kernels._equations import bodies
+from fedjax_sim.models._calls import Calls, LayerKind, LayerPath, Variables, retracing
+from fedjax_sim.models._catalogue import is_built_in
+from fedjax_sim.models._identity import ModuleKey, module_identity
 from fedjax_sim.models._linen import LinenModel
 from fedjax_sim.models._probabilities import ends_in_probabilities
 
@@ -29,7 +29,7 @@ class Layer(NamedTuple):
     """A module that owns variables: the leaves directly under `variables[collection][*path]`."""
 
     path: LayerPath
-    kind: Kind
+    kind: LayerKind
 
 
 class Output(NamedTuple):
@@ -127,7 +127,7 @@ def adapt(model: Any, example: jax.ShapeDtypeStruct) -> Network:
     Equal Linen modules give the same object, and so does an NNX module that has not changed since.
     """
     example = jax.ShapeDtypeStruct(example.shape, example.dtype)
-    source = Source(model, identity_of(model))
+    source = ModuleKey(model, module_identity(model))
     try:
         hash(source)
     except TypeError:  # such as a list among its fields, which could change unseen
@@ -136,7 +136,7 @@ def adapt(model: Any, example: jax.ShapeDtypeStruct) -> Network:
 
 
 @functools.lru_cache(maxsize=8)
-def _adapt(source: Source, example: jax.ShapeDtypeStruct) -> Network:
+def _adapt(source: ModuleKey, example: jax.ShapeDtypeStruct) -> Network:
     name = type(source.module).__name__
     try:
         with jax.core.eval_context():  # the network outlives any trace that the caller is in
@@ -167,7 +167,7 @@ def _inspect(module: Any, example: jax.ShapeDtypeStruct) -> Network:
     if not jax.tree.leaves(shapes.get("params")):
         raise InputError(f"the model {type(module).__name__} has no parameters to train")
 
-    foreign = type(module) not in MODELS.values()
+    foreign = not is_built_in(module)  # the built-in ones are known to need none of the checks that this turns on
     forward = _Forward(model, {}, retrace=foreign)
     inferring, _, inference = forward.trace(shapes, example, train=False)
     if foreign:

@@ -10,9 +10,9 @@ import numpy as np
 from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from fedjax_sim.models._calls import Calls, Kind, LayerPath, Variables, keywords, mode_flags, unset_flags
+from fedjax_sim.models._calls import Calls, LayerKind, LayerPath, Variables, keywords, mode_flags, unset_flags
 
-_KINDS: tuple[tuple[Kind, type], ...] = (
+_KINDS: tuple[tuple[LayerKind, type], ...] = (
     ("dense", nnx.Linear),
     ("dense", nnx.LinearGeneral),
     ("conv", nnx.Conv),
@@ -134,7 +134,7 @@ def _followed(layer_type: type) -> type:
     return _reporting((layer_type,), "other", stock=False)
 
 
-def _reporting(bases: tuple[type, ...], kind: Kind, stock: bool) -> type:
+def _reporting(bases: tuple[type, ...], kind: LayerKind, stock: bool) -> type:
     def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
         layer = super(subclass, self).__call__
         calls, train = _pass.get()

@@ -58,18 +58,24 @@ class Transfer(BuiltIn):
         if self.backbone not in BACKBONES:
             raise unknown("backbone", self.backbone, BACKBONES)
 
+    def setup(self) -> None:
+        """Get the backbone's weights, so that the forward pass is arithmetic alone."""
+        file = _weights_file(self)
+        weights = _kept_weights(self.backbone, file, file.stat().st_mtime_ns)
+        self.features = functools.partial(_features, weights, backbone=self.backbone, size=self.size)
+
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         _require_pixels(self, x.shape)
-        features = _features(_load(self.backbone, _weights_file(self)), x, self.backbone, self.size)
-        head = DNN(self.classes, self.hidden, self.dropout, self.head)
+        features = self.features(x)
+        head = DNN(self.classes, self.hidden, self.dropout, self.head, kernel_init=self.kernel_init)
         nn.share_scope(self, head)
         return head(features, train)
 
     @nn.nowrap
     def fedjax_sim_stages(self) -> Stages:
         return Stages(
-            DNN(self.classes, self.hidden, self.dropout, self.head, parent=None),
+            DNN(self.classes, self.hidden, self.dropout, self.head, kernel_init=self.kernel_init, parent=None),
             functools.partial(frozen_features, self),
         )
 
@@ -119,6 +125,13 @@ def _weights_file(model: Transfer) -> Path:
             raise InputError(f"the weights file {model.weights} does not exist")
         return model.weights
     return published_weights(model.backbone)
+
+
+@functools.lru_cache(maxsize=1)
+def _kept_weights(backbone: str, file: Path, modified: int) -> dict[str, Any]:
+    """Flax sets a module up for every `apply`, but the file is read again only if it has been `modified` since."""
+    with jax.core.eval_context():  # the weights outlive any trace that the caller is in
+        return _load(backbone, file)
 
 
 def _load(backbone: str, file: Path) -> dict[str, Any]:

@@ -208,6 +208,52 @@ def test_a_function_that_is_only_named_relu_keeps_its_own_gradient():
     assert_same(lambda x, w: pool(relu(conv(x, w))), *integers(X, W))
 
 
+def rectifier(name, value, derivative):
+    """A user's function of this name, with this rule for its derivative."""
+
+    def function(x):
+        return value(x)
+
+    function.__name__ = function.__qualname__ = name
+    function = jax.custom_jvp(function)
+    function.defjvps(lambda dx, _, x: derivative(x, dx))
+    return function
+
+
+def positive_part(x):
+    return jnp.maximum(x, 0)
+
+
+def where_positive(x, dx):
+    return lax.select(x > 0, dx, lax.full_like(dx, 0))
+
+
+def no_derivative(x, dx):
+    raise NotImplementedError
+
+
+@pytest.mark.parametrize(
+    ("function", "fused"),
+    [
+        (jax.nn.relu, True),
+        (rectifier("ramp", positive_part, where_positive), True),
+        (rectifier("relu", lambda x: jnp.maximum(x, 1), where_positive), False),
+        (rectifier("relu", positive_part, lambda x, dx: lax.select(x >= 0, dx, lax.full_like(dx, 0))), False),
+        (rectifier("relu", positive_part, no_derivative), False),
+    ],
+    ids=["jax", "another name", "another value", "another slope at 0", "a rule that fails"],
+)
+def test_a_relu_is_known_by_its_value_and_derivative_and_not_by_its_name(function, fused):
+    program = jax.make_jaxpr(on("native", lambda x, w: function(conv(x, w))))(*integers(X, W))
+    assert ("custom_jvp_call" not in str(program)) == fused
+
+
+def test_jaxs_relu_under_another_derivative_keeps_that_derivative():
+    straight_through = jax.custom_jvp(jax.nn.relu.fun)
+    straight_through.defjvps(lambda tangent, *_: tangent)
+    assert_same(lambda x, w: pool(straight_through(conv(x, w))), *integers(X, W))
+
+
 CONTAINERS = {
     "jit": jax.jit(block),
     "remat": jax.checkpoint(block),

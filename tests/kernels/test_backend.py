@@ -80,7 +80,7 @@ def test_on_another_device_the_function_is_left_alone(monkeypatch):
 
 def layer_gradients(build):
     def loss(x, w, b):
-        y = _native.conv_layer(_native.Layer(build, (1, 1), VALID, relu=True, pool=True), x, w, b)
+        y = _native.conv_layer(_native.FusedConvolution(build, (1, 1), VALID, relu=True, pool=True), x, w, b)
         return (y * y).sum()
 
     return jax.jit(jax.grad(loss, (0, 1, 2)))

@@ -1,6 +1,7 @@
 import math
 import re
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from scipy.stats import ks_2samp
 
 from fedjax_sim import InputError
 from fedjax_sim.models import CNN, DNN, LeNet5, Linear, ResNet9, SmallCNN, WideDeep
+from fedjax_sim.models._linen import LinenModel
 from fedjax_sim.models._network import adapt
 
 
@@ -124,6 +126,36 @@ def test_initial_variables_are_distributed_as_flax_would_draw_them():
         # Of 450 or more uniform values, the largest misses the limit by 2 % once in 1 / 0.98^450 = 9,000 draws.
         np.testing.assert_allclose(np.abs(leaf).max(), np.abs(expected).max(), rtol=0.02)
         assert ks_2samp(leaf.ravel(), expected.ravel(), method="asymp").pvalue > 1e-4
+
+
+class Halves(DNN):
+    kernel_init: nn.initializers.Initializer = nn.initializers.constant(0.5)
+
+
+@pytest.mark.parametrize(
+    "model", [DNN(hidden=(3,)).clone(kernel_init=nn.initializers.constant(0.5)), Halves(hidden=(3,))]
+)
+def test_a_copy_or_a_subclass_with_another_initialiser_starts_from_it(model):
+    key = jax.random.key(0)
+    for variables in network_of(model, (4,)).init(key), model.init(key, np.zeros((1, 4), np.float32)):
+        assert [np.unique(layer["kernel"]).tolist() for layer in variables["params"].values()] == [[0.5], [0.5]]
+
+
+@pytest.mark.parametrize("bias_init", [nn.initializers.ones, nn.initializers.uniform()], ids=["constant", "random"])
+def test_a_built_in_layer_starts_as_it_declares_whatever_its_variables_are_called(monkeypatch, bias_init):
+    def dense(self, width, name):
+        return nn.Dense(width, kernel_init=self.kernel_init, bias_init=bias_init, name=name)
+
+    monkeypatch.setattr(Linear, "dense", dense)
+    model = LinenModel(Linear(), jax.ShapeDtypeStruct((2, 4), np.float32))  # not `adapt`, which would keep it
+    assert model.init(jax.random.key(0))["params"]["output"]["bias"].all()
+
+
+@pytest.mark.parametrize("model", [CNN(), DNN(), LeNet5(), Linear(), ResNet9(width=1), SmallCNN(), WideDeep(gate=True)])
+def test_a_built_in_model_starts_without_running_flaxs_init(model, monkeypatch):
+    network = network_of(model, (32, 32, 1))
+    monkeypatch.setattr(type(model), "init", None)
+    assert jax.tree.structure(network.init(jax.random.key(0))) == jax.tree.structure(network.shapes)
 
 
 def test_the_key_decides_the_weights_and_a_head_leaves_the_rest_alone():

@@ -1,5 +1,6 @@
 import os
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -122,6 +123,27 @@ def test_the_whole_model_takes_the_variables_of_its_head(small_weights):
     variables = head.init(jax.random.key(0))
     expected = head.apply(variables, features, train=False).outputs
     np.testing.assert_allclose(model.apply(variables, BYTES(IMAGES)), expected, atol=1e-5)
+
+
+def test_the_weights_are_read_once_and_the_forward_pass_needs_no_file(model, small_weights, monkeypatch):
+    reads, load, x = [], _transfer._load, BYTES(IMAGES)
+    monkeypatch.setattr(_transfer, "_load", lambda *args: reads.append(args) or load(*args))
+    variables = {"params": {"output": {"kernel": np.ones((16, 10), np.float32), "bias": np.zeros(10, np.float32)}}}
+    jax.eval_shape(model.apply, variables, x)  # what a trace loads must outlive it
+    bound = model.bind(variables)
+    expected = bound(x)
+    np.testing.assert_array_equal(model.apply(variables, x), expected)
+    assert len(reads) == 1
+
+    model.weights.unlink()
+    np.testing.assert_array_equal(bound(x), expected)
+    small_weights(change=lambda tensors: tensors["bn1.bias"].fill(0))
+    assert not np.allclose(model.apply(variables, x), expected)
+
+
+def test_the_trained_head_takes_the_models_initialiser():
+    ones = nn.initializers.ones
+    assert stages_of(Transfer(kernel_init=ones)).trained == DNN(hidden=(), kernel_init=ones)
 
 
 @pytest.mark.parametrize(
