@@ -305,9 +305,9 @@ def test_small_files_that_unpack_to_gigabytes_are_refused_within_2_gb(tmp_path):
     rewrite_book(book, lambda xml: xml.replace(inline, b't="s"><v>0</v>').replace(b"<Override", listed, 1))
     with zipfile.ZipFile(book, "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/big.xml", strings)
-    (tmp_path / "line.csv.gz").write_bytes(gzip.compress(text.encode() * 100) * 1000)
+    (tmp_path / "line.csv.gz").write_bytes(gzip.compress(text.encode() * 100) * 300)
     lines = gzip.compress(f"1,0,{text}\n".encode() * 100)
-    (tmp_path / "lines.csv.gz").write_bytes(gzip.compress(b"a,y,big\n") + lines * 1000)
+    (tmp_path / "lines.csv.gz").write_bytes(gzip.compress(b"a,y,big\n") + lines * 300)
     expected = {
         ("text.parquet", "big"): "100000",
         ("text.parquet", "a"): "too large",

@@ -40,6 +40,15 @@ TestTarget = Literal["raw", "cleaned"]
 
 
 @dataclass(frozen=True, kw_only=True)
+class _Essentials:
+    """These are listed first."""
+
+    path: Path
+    target: Name
+    task: Task = "classification"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Reading:
     """How the files are written, where they do not show it themselves. A run saves these to read new tables."""
 
@@ -78,12 +87,9 @@ class Steps:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Steps, Reading):
+class Options(Steps, Reading, _Essentials):
     """Your CSV, Parquet, Excel, ARFF, LIBSVM or JSON table: one file, or a glob with a file per client."""
 
-    path: Path
-    target: Name
-    task: Task = "classification"
     # Columns
     drop: Names = ()
     split_by: Names = ()
