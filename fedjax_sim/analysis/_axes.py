@@ -4,10 +4,11 @@ import itertools
 import json
 from typing import Any
 
+from fedjax_sim._part_names import METHOD_KEYS
 from fedjax_sim.runs._sweep_records import SweepRecord
 
 BASELINE = "centralised"
-_METHOD_SECTIONS = ("algorithm", "protocol", "aggregator", "preaggregator", "selection", "server", "weighting")
+_LIKELIEST_SUBJECTS = ("algorithm", "protocol", "aggregator", "preaggregator")
 
 
 def label_text(label: Any) -> str:
@@ -29,7 +30,8 @@ def varied(sweep: SweepRecord) -> list[str]:
 
 def method_axes(sweep: SweepRecord) -> list[str]:
     """The axes that change how clients are trained or combined, the likeliest subject of the sweep first."""
-    axes = [axis for section in _METHOD_SECTIONS for axis in varied(sweep) if changes(sweep, axis, section)]
+    sections = dict.fromkeys((*_LIKELIEST_SUBJECTS, *METHOD_KEYS))
+    axes = [axis for section in sections for axis in varied(sweep) if changes(sweep, axis, section)]
     return sorted(dict.fromkeys(axes), key=lambda axis: "." in axis.removesuffix(".name"))
 
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from fedjax_sim.analysis._scores import main_score, score_in
+from fedjax_sim._scores import main_score
+from fedjax_sim.analysis._scores import score_in
 from fedjax_sim.analysis._style import PALETTE, save_figure, styled
 
 if TYPE_CHECKING:

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from fedjax_sim import _scores
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import Fraction, NonNegative, checked
-from fedjax_sim.analysis._scores import main_score, score_in
+from fedjax_sim.analysis._scores import score_in
 
 FAIRNESS = ("mean", "weighted_mean", "sd", "worst", "worst_tenth", "best_tenth", "jain")
 
@@ -140,7 +141,7 @@ def fairness(scores: ArrayLike, sizes: ArrayLike, *, higher_is_better: bool = Tr
 def nmae(targets: ArrayLike, predictions: ArrayLike) -> float:
     """The mean absolute error over the mean target, in percent; NaN unless that mean is positive."""
     y, predicted = _paired_vectors("nmae", targets=targets, predictions=predictions)
-    return float(100 * np.abs(y - predicted).sum() / y.sum()) if y.sum() > 0 else math.nan
+    return _scores.nmae(predicted, y) if len(y) else math.nan
 
 
 def exploded_since(history: pd.DataFrame) -> int | None:
@@ -167,7 +168,7 @@ def target_from(best: float, sign: int, fraction: float = 0.9) -> float:
 
 def evaluated(history: pd.DataFrame, metric: str | None, along: str = "round") -> tuple[np.ndarray, np.ndarray]:
     """The column `along` and the score, in the trained rounds that have a score."""
-    rounds, scores = column(history, "round"), column(history, metric or main_score(history))
+    rounds, scores = column(history, "round"), column(history, metric or _scores.main_score(history))
     keep = (rounds > 0) & np.isfinite(scores)
     return (rounds if along == "round" else column(history, along))[keep], scores[keep]
 

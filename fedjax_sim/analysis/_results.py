@@ -9,15 +9,16 @@ import pandas as pd
 from pydantic import FiniteFloat
 
 from fedjax_sim._options import check_value
+from fedjax_sim._scores import main_score
 from fedjax_sim.analysis import _metrics as metrics
 from fedjax_sim.analysis._axes import centralised_cells, method_axis
-from fedjax_sim.analysis._scores import TARGET, TIME, TOTALS, main_score, score_named
+from fedjax_sim.analysis._scores import TARGET, TIME, TOTALS, score_named
 from fedjax_sim.analysis._statistics import COUNTS
 from fedjax_sim.analysis._targets import cost_to_shared_target, finished_history, has_clock, stated_target, with_times
 from fedjax_sim.analysis._tuning import Choice, choose
 from fedjax_sim.runs._conditions import CLIENT_ROWS, Swept, conditions_of_run
 from fedjax_sim.runs._records import RunRecord, read_run
-from fedjax_sim.runs._sweep_records import Cell, SweepRecord, is_sweep, read_sweep
+from fedjax_sim.runs._sweep_records import CellRecord, SweepRecord, is_sweep, read_sweep
 
 SKEWS = ("hd", "jsd", "emd", "qhd", "fhd", "sthd", "alpha")
 _ROUNDS = ("best_round", "rounds_run", "rounds_to_accuracy", "rounds_to_shared_accuracy")
@@ -79,7 +80,7 @@ def as_sweep(source: Source) -> SweepRecord:
     if is_sweep(Path(source)):
         return read_sweep(Path(source))
     run = read_run(Path(source))
-    cell = Cell(run.path.resolve().name, {}, run, conditions_of_run(run, Swept({}, set())))
+    cell = CellRecord(run.path.resolve().name, {}, run, conditions_of_run(run, Swept({}, set())))
     return SweepRecord(run.path, run.config, [], [], [cell])
 
 
@@ -134,7 +135,7 @@ def _final_column(name: str) -> str:
     return f"final_{name}" if name in _RESERVED and name not in (*_SCORES, *TOTALS) else name
 
 
-def _measured(cell: Cell, run: RunRecord) -> dict[str, Any]:
+def _measured(cell: CellRecord, run: RunRecord) -> dict[str, Any]:
     summary, history = run.summary, run.history
     score = main_score(history)
     scored = [name for name, kind in history.dtypes.items() if kind.kind in "fiu" and name != "round"]

@@ -1,14 +1,13 @@
-"""The columns that hold scores: which is the main one, which way is better, and how to print it."""
+"""The columns that hold scores: which way is better, and how to print it."""
 
 import math
 import re
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from fedjax_sim._errors import InputError
+from fedjax_sim._scores import main_score
 
 TIME, TARGET = "time_to_accuracy", "target_score"
 TOTALS = ("seconds", "mb", "mb_up", "mb_down", "clock", "updates", "discarded")
@@ -84,16 +83,6 @@ def score_in(table: pd.DataFrame, column: str | None = None, higher_is_better: b
         main = score_named(main_score(table))
         score = main._replace(column=column, higher_is_better=main.higher_is_better and column in _SUMMARIES)
     return score if higher_is_better is None else score._replace(higher_is_better=higher_is_better)
-
-
-def main_score(table: pd.DataFrame | Mapping[str, Any], prefix: str = "") -> str:
-    """Of a table or a row: `accuracy`; for regression `nmae` or, wherever that is undefined, `mae`."""
-    accuracy, nmae, mae = (prefix + name for name in ("accuracy", "nmae", "mae"))
-    if accuracy in table or (nmae not in table and mae not in table):
-        return accuracy
-    if nmae not in table or (mae in table and np.any(pd.isna(table[nmae]) & pd.notna(table[mae]))):
-        return mae
-    return nmae
 
 
 def number(value: float, form: str, *, signed: bool = False) -> str:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from fedjax_sim._errors import InputError
+from fedjax_sim._scores import main_score
 from fedjax_sim.analysis._axes import setting_of
 from fedjax_sim.analysis._results import Source
-from fedjax_sim.analysis._scores import main_score
 from fedjax_sim.analysis._statistics import half_width, paired_differences, summarise
 from fedjax_sim.analysis._study import Study, lay_out
 from fedjax_sim.runs._records import RunRecord

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from fedjax_sim.analysis._scores import main_score, score_named
+from fedjax_sim._scores import main_score
+from fedjax_sim.analysis._scores import score_named
 from fedjax_sim.analysis._statistics import leaders, positions_by, summarise
 
 

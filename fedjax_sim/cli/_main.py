@@ -22,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Config = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML file.")]
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML file.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[key.path=value ...]", help="Changes to the config.")]
 Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="By default, a folder under out/ named after the config.")
@@ -30,7 +30,7 @@ Out = Annotated[
 
 
 @app.command()
-def run(config: Config, overrides: Overrides = None, out: Out = None) -> None:
+def run(config: ConfigFile, overrides: Overrides = None, out: Out = None) -> None:
     """Train once. Repeating the command resumes the run, and raising rounds extends it."""
     with _importing():
         changes, out = _prepare(config, overrides, out)
@@ -46,7 +46,7 @@ def run(config: Config, overrides: Overrides = None, out: Out = None) -> None:
 
 @app.command()
 def sweep(
-    config: Config,
+    config: ConfigFile,
     overrides: Overrides = None,
     out: Out = None,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Processes here; one per core by default.")] = None,
@@ -80,7 +80,7 @@ def sweep(
 
 
 @app.command()
-def inspect(config: Config, overrides: Overrides = None, out: Out = None) -> None:
+def inspect(config: ConfigFile, overrides: Overrides = None, out: Out = None) -> None:
     """Split, measure and plot, without training. The config needs only data and partition."""
     changes, out = _prepare(config, overrides, out, suffix="-inspect")
     from fedjax_sim.experiment._inspect import inspect

@@ -10,9 +10,10 @@ import pandas as pd
 
 from fedjax_sim._errors import unknown
 from fedjax_sim._options import options_of
-from fedjax_sim.analysis._scores import main_score
+from fedjax_sim._scores import main_score
+from fedjax_sim.analysis._scores import TARGET, TIME
 from fedjax_sim.experiment._progress import duration
-from fedjax_sim.experiment._sections import SECTIONS
+from fedjax_sim.experiment._sections import DEVICE_QUANTITIES, OF_OPTAX, SECTIONS
 
 if TYPE_CHECKING:
     from fedjax_sim.experiment._saved import Run
@@ -45,8 +46,10 @@ def describe_sweep(table: pd.DataFrame, out: Path, record: Path | None) -> str:
     counts = ", ".join(f"{count} {status}" for status, count in table["status"].value_counts().items())
     if record:  # the folder may hold only some of these runs, or none
         return f"{counts}. Results: {record / 'results.csv'}"
-    headline = headline_table(out)
-    shown = "" if headline.empty else f"{headline.attrs['title']}\n{headline.to_string(index=False)}\n\n"
+    headlines = [headline_table(out)]
+    if TARGET in table and table[TARGET].notna().any():  # some finished run has a clock
+        headlines.append(headline_table(out, TIME))
+    shown = "".join(f"{one.attrs['title']}\n{one.to_string(index=False)}\n\n" for one in headlines if not one.empty)
     hint = f"For tables and figures: fedjax-sim report {shlex.quote(str(out))}"
     return f"{shown}{counts}. Results: {out / 'results.csv'}\n{hint}"
 
@@ -61,15 +64,15 @@ def describe_plan(table: pd.DataFrame) -> str:
 
 
 def describe_names(only: str | None) -> str:
-    listed = {key: section for key, section in SECTIONS.items() if section.home != ":"}
+    listed = {key: section for key, section in SECTIONS.items() if section.home}
     if only is not None and only not in listed:
         raise unknown("section", only, listed)
     lines = []
     for key, section in listed.items():
-        if only not in (None, key):
+        if only not in (None, key) or (only is None and key in DEVICE_QUANTITIES[1:]):
             continue
-        lines += ["", key]
-        if only is None and section.home.startswith("experiment._optax"):  # dozens, and documented by Optax
+        lines += ["", ", ".join(DEVICE_QUANTITIES) if key in DEVICE_QUANTITIES else key]
+        if only is None and key in OF_OPTAX:  # dozens, and documented by Optax
             lines += textwrap.wrap(", ".join(section.catalogue), 116, initial_indent="  ", subsequent_indent="  ")
             continue
         for name, function in section.catalogue.items():

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedjax_sim import data, partition
+from fedjax_sim._errors import InputError
 from fedjax_sim._options import options_of
+from fedjax_sim._part_names import NAMED_PARTS
 from fedjax_sim.experiment import _plugins
-from fedjax_sim.experiment._config import Config, plugin_names, settings
+from fedjax_sim.experiment._config import Config, FederationConfig, NamedPart, as_plain, plugin_names
 from fedjax_sim.experiment._initial_weights import InitialWeights, initial_weights
-from fedjax_sim.experiment._sections import SECTIONS
+from fedjax_sim.experiment._sections import SECTIONS, look_up
 
 if TYPE_CHECKING:
     from fedjax_sim.experiment._training import Training
@@ -32,22 +34,22 @@ class Builder:
     _loaded: tuple[str, data.Dataset] | None = None
     _splits: dict[str, partition.Clients] = dataclasses.field(default_factory=dict)
 
-    def folder(self, config: Config) -> Path:
-        return self.plugin_folder or Path(config["plugin_folder"])
+    def folder(self, config: FederationConfig) -> Path:
+        return self.plugin_folder or config.folder
 
-    def dataset(self, config: Config) -> data.Dataset:
-        key, loaded = json.dumps(config["data"]), self._loaded
+    def dataset(self, config: FederationConfig) -> data.Dataset:
+        key, loaded = json.dumps(as_plain(config.data)), self._loaded
         if loaded is None or loaded[0] != key:
             loaded = self._loaded = None  # free the old rows before reading new ones
             self._splits.clear()
-            name = config["data"]["name"]
-            source, options = settings("data", config["data"], self.folder(config))
-            loaded = self._loaded = key, data.load(source if ":" in name else name, **options)
+            found = look_up("data", config.data, self.folder(config))
+            source = found.code if config.data.is_plugin else config.data.name
+            loaded = self._loaded = key, data.load(source, **found.options)
         return loaded[1]
 
-    def clients(self, config: Config) -> partition.Clients:
+    def clients(self, config: FederationConfig) -> partition.Clients:
         dataset = self.dataset(config)
-        key = json.dumps([config[key] for key in ("data", "partition", "corrupt", "holdout", "seed")])
+        key = json.dumps(as_plain([config.data, config.partition, config.corrupt, config.holdout, config.seed]))
         if (clients := self._splits.get(key)) is None:
             clients = self._split(config, dataset)
             # Noise and a table's hold-out copy the inputs, so such a federation is kept only until the next.
@@ -56,18 +58,18 @@ class Builder:
             self._splits = dict([*shared[max(len(shared) - min(room, 100), 0) :], (key, clients)])
         return clients
 
-    def _split(self, config: Config, dataset: data.Dataset) -> partition.Clients:
-        def call(key: str, section: Config, first: Any) -> Any:
-            function, options = settings(key, section, self.folder(config))
-            seeded = {"seed": config["seed"]} if "seed" in options_of(function) else {}
-            return function(first, **seeded | options)
+    def _split(self, config: FederationConfig, dataset: data.Dataset) -> partition.Clients:
+        def call(key: str, part: NamedPart, first: Any) -> Any:
+            found = look_up(key, part, self.folder(config))
+            seeded = {"seed": config.seed} if "seed" in options_of(found.code) else {}
+            return found.code(first, **seeded | found.options)
 
-        clients = call("partition", config["partition"], dataset)
+        clients = call("partition", config.partition, dataset)
         if not isinstance(clients, partition.Clients):
             clients = partition.from_indices(dataset, clients)
-        if any(config["holdout"].values()):  # first, since it prepares the inputs again
-            clients = partition.hold_out(clients, **config["holdout"], seed=config["seed"])
-        for corruption in config["corrupt"]:
+        if any(vars(config.holdout).values()):  # first, since it prepares the inputs again
+            clients = partition.hold_out(clients, **vars(config.holdout), seed=config.seed)
+        for corruption in config.corrupt:
             clients = call("corrupt", corruption, clients)
         return clients
 
@@ -85,38 +87,40 @@ class Builder:
         from fedjax_sim.experiment import _parts
         from fedjax_sim.experiment._training import Training
 
-        folder, client, engine, evaluation = (
-            self.folder(config),
-            config["client"],
-            config["engine"],
-            config["evaluation"],
-        )
-        algorithm = _parts.algorithm(config, folder)
+        folder, client, engine, evaluation = self.folder(config), config.client, config.engine, config.evaluation
+        replaced = {key: getattr(config, key) for key in NAMED_PARTS}
+        algorithm = _parts.algorithm(config.algorithm, replaced, folder, config.weighting)
         clients = clients or self.clients(config)
+        if clients.data.task != "regression" and not 0 <= (evaluation.target or 0) <= 1:
+            raise InputError(
+                f"evaluation.target: accuracy runs from 0 to 1, as in 0.8 for 80% (got {evaluation.target:g})"
+            )
         return Training(
             clients,
-            _parts.model(config, folder, clients.data.classes, clients.data.x_train.shape[1:]),
+            _parts.model(config.model, folder, clients.data.classes, clients.data.x_train.shape[1:], config.seed),
             algorithm,
-            rounds=config["rounds"],
-            seed=config["seed"],
-            evaluate_every=evaluation["every"],
-            finetune_epochs=evaluation["finetune_epochs"],
-            metrics={_metric_name(m): _parts.part("evaluation.metrics", m, folder) for m in evaluation["metrics"]},
-            positive_class=evaluation["positive_class"],
-            devices=_parts.devices(config["devices"], folder),
-            callback=_parts.callback(config["callback"], folder),
-            attack=_parts.attack(config["attack"], folder),
-            initial_variables=self.initial_weights(config).variables if config["initial_weights"] else None,
-            threads=self.threads if self.threads and engine["threads"] == "auto" else engine["threads"],
-            **{key: engine[key] for key in ("width", "kernel", "debug")},
-            **{key: value for key, value in client.items() if f"client.{key}" not in SECTIONS},
+            rounds=config.rounds,
+            seed=config.seed,
+            evaluate_every=evaluation.every,
+            finetune_epochs=evaluation.finetune_epochs,
+            metrics={_metric_name(m): _parts.part("evaluation.metrics", m, folder) for m in evaluation.metrics},
+            positive_class=evaluation.positive_class,
+            devices=_parts.devices(config.devices, folder) if config.devices else None,
+            callback=_parts.callback(config.callback, folder) if config.callback else None,
+            attack=_parts.attack(config.attack, folder) if config.attack else None,
+            initial_variables=self.initial_weights(config).variables if config.initial_weights else None,
+            threads=self.threads if self.threads and engine.threads == "auto" else engine.threads,
+            width=engine.width,
+            kernel=engine.kernel,
+            debug=engine.debug,
             optimizer=_parts.optimizer(client, folder),
-            loss=_parts.part("client.loss", client["loss"], folder),
-            **config["early_stopping"] or {},
+            loss=_parts.part("client.loss", client.loss, folder) if client.loss else None,
+            **{key: value for key, value in vars(client).items() if f"client.{key}" not in SECTIONS},
+            **vars(config.early_stopping) if config.early_stopping else {},
         )
 
 
-def _metric_name(section: Config) -> str:
+def _metric_name(metric: NamedPart) -> str:
     """`top_k`, or with options `top_k(k=5)`."""
-    name, options = section["name"].split(":")[1], [f"{key}={value}" for key, value in section.items() if key != "name"]
+    name, options = metric.name.split(":")[1], [f"{key}={value}" for key, value in metric.options.items()]
     return f"{name}({', '.join(options)})" if options else name

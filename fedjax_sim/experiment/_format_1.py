@@ -10,8 +10,10 @@ import numpy as np
 from fedjax_sim.analysis._metrics import exploded_since
 from fedjax_sim.data import Dataset
 from fedjax_sim.experiment import _plugins
-from fedjax_sim.experiment._config import Config, plugin_names, resolve
+from fedjax_sim.experiment._config import Config, plugin_names
 from fedjax_sim.experiment._identity import Checksums, Identity, changed_input, checksum_of_held_out, settings_of
+from fedjax_sim.experiment._resolving import resolve
+from fedjax_sim.experiment._written import Written
 from fedjax_sim.runs._records import DamageError, config_checksum, read_config, read_run
 
 if TYPE_CHECKING:
@@ -68,17 +70,16 @@ def staleness_in_record(config: Config, findings: dict[str, Any]) -> str | None:
     """A record kept no checksums, so it vouches only for runs that read nothing of the user's."""
     if meaning := findings.get("format_1", {}).get("other_meaning"):
         return f"it was made by an earlier release, in which {meaning}"
-    if (config["aggregator"] or {}).get("name") == "geometric_median" and not config["aggregator"]["iterations"]:
+    aggregator = config.aggregator
+    if aggregator and aggregator.name == "geometric_median" and not aggregator.options["iterations"]:
         return "it was made by an earlier release, in which the geometric median stopped after 20 steps"
-    if (config["aggregator"] or {}) == {"name": "geometric_median", "iterations": None}:
-        return "it was made by an earlier release, in which the geometric median stopped after 20 steps"
-    paths = config["data"].get("path"), config["partition"].get("path"), config["initial_weights"]
+    paths = config.data.options.get("path"), config.partition.options.get("path"), config.initial_weights
     if any(paths) or findings["checksums"].get("files") or findings["checksums"]["plugins"]:
         return "it was made by an earlier release, which did not record what its files and plug-ins held"
     return None
 
 
-def fingerprint(written: Config) -> str:
+def fingerprint(written: Written) -> str:
     """What a record kept of a run: a checksum of its config as written, without the places of its data."""
     data = written.get("data")
     data = (
@@ -91,7 +92,7 @@ def _other_meaning(config: Config, training: "Training") -> str | None:
     """Changes to the data and its split need no rule here, since their checksums show them."""
     scoring = training.simulation.setup.evaluator
     changes = {
-        "early stopping kept the last model": config["early_stopping"],
+        "early stopping kept the last model": config.early_stopping,
         "AUPRC was of the other class": scoring.positive == 0,
         "a regression had no score without NMAE": scoring.main == "mae",
         "the test set stood for clients that differ in more than labels": (
@@ -103,22 +104,22 @@ def _other_meaning(config: Config, training: "Training") -> str | None:
 
 def _other_parts(config: Config, training: "Training") -> dict[str, Any]:
     """The geometric median needs no rule, since a saved config holds the `iterations` that it ran with."""
-    simulation, client = training.simulation, config["client"]
+    simulation, client = training.simulation, config.client
     executor, algorithm = simulation.setup.executor, simulation.setup.algorithm
     count, cohort = len(training.clients), len(simulation.setup.selector.trial)
-    choice = config["selection"] or config["algorithm"]
-    by_loss = choice["name"] in ("poc", "pow_d", "cpow_d", "rpow_d") and not choice["d"]
-    trim = (config["aggregator"] or {}).get("name") == "trimmed_mean" and config["aggregator"]["trim"]
-    optimizers = [section["name"] for section in (client["optimizer"], config["server"]) if section]
+    choice = config.selection or config.algorithm
+    by_loss = choice.name in ("poc", "pow_d", "cpow_d", "rpow_d") and not choice.options["d"]
+    trim = config.aggregator and config.aggregator.name == "trimmed_mean" and config.aggregator.options["trim"]
+    optimizers = [part for part in (client.optimizer, config.server) if part]
     return {
         "an attack on so few clients had no attacker": simulation.attackers.any()
         and simulation.setup.settings.attack.fraction * count + 1e-9 < 1,
         "the trimmed mean trimmed nothing from so few clients": trim and trim * cohort + 1e-9 < 1,
         "Power-of-Choice had no more candidates than places": by_loss and 0.6 * count - 1e-9 <= cohort < count,
-        "centralised training did one epoch a round": algorithm.baseline == "pooled" and client["epochs"] != 1,
+        "centralised training did one epoch a round": algorithm.baseline == "pooled" and client.epochs != 1,
         "a rule's own epochs repeated the batches of client.steps": executor.epoch is not None,
         "an optimiser's noise was the same for every client and seed": any(
-            name == "noisy_sgd" or ":" in name for name in optimizers
+            part.name == "noisy_sgd" or part.is_plugin for part in optimizers
         ),
         "a model's inner modules were not told when they train": simulation.setup.network.mode_passed,
         "fine-tuning ran at a rate of 0": training.finetuning and training.finetuning.round > 1,

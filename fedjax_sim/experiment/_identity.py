@@ -3,20 +3,21 @@
 Neither where files lie nor how many rounds are asked for is part of it, so a project can move and a run can grow.
 """
 
+import dataclasses
 import functools
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fedjax_sim import _files
-from fedjax_sim.data import load
 from fedjax_sim.experiment import _plugins
-from fedjax_sim.experiment._config import Config, defaults_of, plugin_names, resolve, settings
-from fedjax_sim.experiment._sections import NESTED_QUANTITY, SECTIONS
+from fedjax_sim.experiment._config import Config, NamedPart, plugin_names
+from fedjax_sim.experiment._resolving import resolve
+from fedjax_sim.experiment._sections import NESTED_QUANTITY, SECTIONS, defaults_of, look_up
 from fedjax_sim.runs._conditions import CLIENT_ROWS, SCORED_ROWS, SOURCE, VALIDATION_ROWS
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from fedjax_sim.experiment._build import Builder
     from fedjax_sim.experiment._training import Training
 
-Settings = dict[str, Any]
+RunSettings = dict[str, Any]
 Checksums = dict[str, Any]
 
 _NO_SETTING = ("rounds", "engine", "plugin_folder", "initial_weights", "evaluation.target")
@@ -46,16 +47,16 @@ class Identity(NamedTuple):
         checksums: of the data, its split, the plug-ins, and any other file that the config names.
     """
 
-    settings: Settings
+    settings: RunSettings
     checksums: Checksums
 
 
-def settings_of(config: Config, folder: Path) -> Settings:
+def settings_of(config: Config, folder: Path) -> RunSettings:
     """`folder` is where the plug-ins are."""
     chosen = {}
     for key, value, default in _options(config, folder):
         if isinstance(value, Path) and not _is_input_file(key, value) and key.split(".")[0] not in _KNOWN_BY_RESULT:
-            chosen[key] = Path(os.path.relpath(value, config["plugin_folder"])).as_posix()
+            chosen[key] = Path(os.path.relpath(value, config.plugin_folder)).as_posix()
         elif not isinstance(value, Path) and value != default:
             chosen[key] = value
     return _files.plain(chosen)
@@ -75,7 +76,7 @@ def checksums_of(config: Config, builder: "Builder") -> Checksums:
 
 def code_checksums(config: Config, folder: Path) -> Checksums:
     """The part that needs no data. A callback changes no result, and one in a notebook often fills a list there."""
-    watching = [name for name in plugin_names(config["callback"]) if _plugins.is_live(name, folder)]
+    watching = [name for name in plugin_names(config.callback) if _plugins.is_live(name, folder)]
     return {"plugins": {name: _plugins.checksum(name, folder) for name in plugin_names(config) if name not in watching}}
 
 
@@ -114,7 +115,7 @@ def shortened(checksums: Any) -> Any:
     return checksums and checksums[:12]
 
 
-def changed_setting(before: Settings, config: Config, folder: Path) -> str | None:
+def changed_setting(before: RunSettings, config: Config, folder: Path) -> str | None:
     """The first setting in which a config differs from an earlier run, in words."""
     now = settings_of(config, folder)
     for key in sorted(before.keys() | now.keys()):
@@ -140,39 +141,39 @@ def changed_input(before: Checksums, now: Checksums) -> str | None:
 def _options(config: Config, folder: Path) -> Iterator[tuple[str, Any, Any]]:
     """The dotted key, the value and the default of each setting. Places are `Path`s, and `...` is no default."""
 
-    def of_part(key: str, kind: str, section: Config) -> Iterator[tuple[str, Any, Any]]:
-        found, options = settings(kind, section, folder)
-        defaults = (
-            {} if ":" in section["name"] else defaults_of(found, ()) | (defaults_of(load, ()) if kind == "data" else {})
-        )
-        yield key, section["name"], None
-        for name, value in options.items():
+    def of_part(key: str, section: str, part: NamedPart) -> Iterator[tuple[str, Any, Any]]:
+        found = look_up(section, part, folder)
+        defaults = defaults_of(section, part, found.code)
+        yield key, part.name, None
+        for name, value in found.options.items():
             if isinstance(value, list | tuple) and any(isinstance(item, Path) for item in value):
                 yield from ((f"{key}.{name}.{at}", item, ...) for at, item in enumerate(value))
-            elif kind.startswith("devices.") and isinstance(value, dict) and "name" in value:
-                yield from of_part(f"{key}.{name}", NESTED_QUANTITY, value)
+            elif section.startswith("devices.") and isinstance(value, dict) and "name" in value:
+                yield from of_part(f"{key}.{name}", NESTED_QUANTITY, NamedPart.of(value))
             else:
-                yield f"{key}.{name}", value if isinstance(value, Path) else section.get(name), defaults.get(name, ...)
+                stored = value if isinstance(value, Path) else part.options.get(name)
+                yield f"{key}.{name}", stored, defaults.get(name, ...)
 
-    def walk(key: str, value: Any, default: Any) -> Iterator[tuple[str, Any, Any]]:
-        if key in ("corrupt", "evaluation.metrics"):
-            for at, section in enumerate(value):
-                yield from of_part(f"{key}.{at}", key, section)
-        elif key in SECTIONS and isinstance(value, dict):
-            yield from of_part(key, key, value)
-        elif isinstance(value, dict):
-            for name, item in value.items():
-                yield from walk(f"{key}.{name}", item, default.get(name) if isinstance(default, dict) else None)
-        else:
-            yield key, value, None if key in SECTIONS else default
+    def of_section(prefix: str, section: Any, plainest: Any) -> Iterator[tuple[str, Any, Any]]:
+        for name, value in vars(section).items():
+            key, default = prefix + name, getattr(plainest, name, None)
+            if key in _NO_SETTING:
+                continue
+            if isinstance(value, NamedPart):
+                yield from of_part(key, key, value)
+            elif key in SECTIONS and isinstance(value, tuple):
+                for at, part in enumerate(value):
+                    yield from of_part(f"{key}.{at}", key, part)
+            elif dataclasses.is_dataclass(value):
+                yield from of_section(f"{key}.", value, default)
+            else:
+                yield key, value, None if key in SECTIONS else default
 
-    for key, value in config.items():
-        if key not in _NO_SETTING:
-            yield from (option for option in walk(key, value, _plainest().get(key)) if option[0] not in _NO_SETTING)
+    return of_section("", config, _plainest())
 
 
 @functools.cache
-def _plainest() -> Mapping[str, Any]:
+def _plainest() -> Config:
     return resolve(
         {"data": "digits", "partition": {"name": "iid", "clients": 1}, "model": "linear", "rounds": 1}, Path()
     )

@@ -9,7 +9,7 @@ import numpy as np
 from fedjax_sim import _files
 from fedjax_sim._errors import InputError
 from fedjax_sim.data import Dataset
-from fedjax_sim.experiment._config import Config
+from fedjax_sim.experiment._config import Config, as_plain
 from fedjax_sim.partition import Clients
 from fedjax_sim.runs._records import DamageError, RunRecord, checkpoint_folders, read_run
 
@@ -27,9 +27,9 @@ class InitialWeights(NamedTuple):
 def initial_weights(config: Config, loaded: Dataset, clients: Clients) -> InitialWeights:
     from fedjax_sim.experiment._saved import Run, whole_model
 
-    if config["initial_weights"] is None:
+    if config.initial_weights is None:
         return InitialWeights()
-    path, client = Path(config["initial_weights"]), config["initial_client"]
+    path, client = Path(config.initial_weights), config.initial_client
     if not checkpoint_folders(path):
         raise InputError(f"initial_weights: {path} is not a run folder with a checkpoint")
     trained = _trained_rows(read_run(path), config, loaded)
@@ -61,7 +61,7 @@ def _trained_rows(earlier: RunRecord, config: Config, loaded: Dataset) -> Traine
         held_out = split.get("validation", False) | split.get("holdout", False) | np.zeros(len(split["client"]), bool)
         return {loaded.origin.checksum: loaded.origin.train[~held_out[: len(loaded.y_train)]]}
     if earlier.config["initial_weights"] or all(
-        earlier.config["data"].get(key) == config["data"].get(key) for key in ("name", "path")
+        earlier.config["data"].get(key) == as_plain(config.data).get(key) for key in ("name", "path")
     ):
         raise InputError(
             f"initial_weights: {earlier.path} was made by an earlier release, which did not record whether its model "

@@ -5,7 +5,7 @@ Equal sections give the very same objects, which is what lets the runs of a swee
 
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,11 @@ from jax.tree_util import Partial
 
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms import Algorithm, Attack, LocalRule
-from fedjax_sim.algorithms._algorithm import Parts, with_parts
+from fedjax_sim.algorithms._algorithm import Weighting, with_parts
 from fedjax_sim.algorithms._numbers import Maker, at_rate
 from fedjax_sim.experiment import _optax, _plugins
-from fedjax_sim.experiment._config import Config, settings
-from fedjax_sim.experiment._sections import NESTED_QUANTITY, SECTIONS, takes_options
+from fedjax_sim.experiment._config import ClientConfig, DevicesConfig, NamedPart, as_plain
+from fedjax_sim.experiment._sections import NESTED_QUANTITY, look_up
 
 
 class _Options(dict[str, Any]):
@@ -27,78 +27,75 @@ class _Options(dict[str, Any]):
         return hash(json.dumps(self, default=str, sort_keys=True))
 
 
-def part(key: str, section: Config | None, folder: Path) -> Any:
+def part(key: str, named: NamedPart, folder: Path) -> Any:
     """A function with its options bound, or what a factory makes of them."""
-    if section is None:
-        return None
-    found, options = settings(key, section, folder)
+    found = look_up(key, named, folder)
+    if found.form == "ready":
+        return found.code
     # Only what compiled code is keyed on is shared. A user's selector or aggregator starts afresh in every run.
-    is_live = ":" in section["name"] and _plugins.is_live(section["name"], folder)
+    is_live = named.is_plugin and _plugins.is_live(named.name, folder)
     make = _shared if key in ("algorithm", "server", "client.optimizer", "client.loss") and not is_live else _make
-    return make(key, found, _Options(options)) if takes_options(found) else found
+    return make(key, found.code, found.form, _Options(found.options))
 
 
-def algorithm(config: Config, folder: Path) -> Algorithm:
-    recipe = part("algorithm", config["algorithm"], folder)
+def algorithm(
+    named: NamedPart, replaced: Mapping[str, NamedPart | None], folder: Path, weighting: Weighting | None = None
+) -> Algorithm:
+    recipe = part("algorithm", named, folder)
     recipe = Algorithm(recipe) if isinstance(recipe, LocalRule) else recipe
     if not isinstance(recipe, Algorithm):
-        raise InputError(
-            f"algorithm {config['algorithm']['name']} must give an Algorithm or a LocalRule, not {recipe!r:.60}"
-        )
-    parts = {key: part(key, config[key], folder) for key in Parts.__annotations__ if key in SECTIONS}
-    if isinstance(parts["server"], Algorithm):
+        raise InputError(f"algorithm {named.name} must give an Algorithm or a LocalRule, not {recipe!r:.60}")
+    parts = {key: part(key, other, folder) for key, other in replaced.items() if other}
+    if isinstance(parts.get("server"), Algorithm):
         parts["server"] = parts["server"].server
-    return with_parts(recipe, **parts, weighting=config["weighting"])
+    parts["weighting"] = weighting
+    return with_parts(recipe, **parts)
 
 
-def devices(section: Config | None, folder: Path) -> Config | None:
+def devices(config: DevicesConfig, folder: Path) -> dict[str, Any]:
     """The arguments of `Devices`, which takes built-in distributions as a config names them."""
 
     def built(key: str, value: Any) -> Any:
         if not (isinstance(value, dict) and "name" in value):
             return value
-        if ":" in value["name"]:
-            return part(key, value, folder)
+        if (named := NamedPart.of(value)).is_plugin:
+            return part(key, named, folder)
         return {name: built(NESTED_QUANTITY, item) for name, item in value.items()}
 
-    return section and {name: built(f"devices.{name}", value) for name, value in section.items()}
+    return {name: built(f"devices.{name}", value) for name, value in as_plain(config).items()}
 
 
-def attack(section: Config | None, folder: Path) -> Attack | None:
-    if section is None:
-        return None
-    found, options = settings("attack", section, folder)
-    if takes_options(found) and SECTIONS["attack"].supplied(found, options):
-        return Attack(options.pop("fraction"), functools.partial(found, **options))
-    return part("attack", section, folder)
+def attack(named: NamedPart, folder: Path) -> Attack:
+    found = look_up("attack", named, folder)
+    if found.form == "function":
+        return Attack(found.options.pop("fraction"), functools.partial(found.code, **found.options))
+    return part("attack", named, folder)
 
 
-def callback(section: Config | None, folder: Path) -> Callable[..., Any] | None:
+def callback(named: NamedPart, folder: Path) -> Callable[..., Any]:
     """Made at its first call, so that merely checking a config opens no log files."""
-    made = functools.cache(lambda: part("callback", section, folder))
-    return None if section is None else lambda row, state: made()(row, state)
+    made = functools.cache(lambda: part("callback", named, folder))
+    return lambda row, state: made()(row, state)
 
 
-def model(config: Config, folder: Path, classes: int, input_shape: tuple[int, ...]) -> Any:
-    found, options = settings("model", config["model"], folder)
-    if not takes_options(found):
-        return found
-    offered = {"classes": classes, "input_shape": input_shape, "seed": config["seed"]}
-    supplied = SECTIONS["model"].supplied(found)
-    if "rngs" in supplied:
+def model(named: NamedPart, folder: Path, classes: int, input_shape: tuple[int, ...], seed: int) -> Any:
+    found = look_up("model", named, folder)
+    if found.form == "ready":
+        return found.code
+    offered: dict[str, Any] = {"classes": classes, "input_shape": input_shape, "seed": seed}
+    if "rngs" in found.supplied:
         from flax import nnx
 
-        offered["rngs"] = nnx.Rngs(config["seed"])
-    return found(**{name: value for name, value in offered.items() if name in supplied}, **options)
+        offered["rngs"] = nnx.Rngs(seed)
+    return found.code(**{name: value for name, value in offered.items() if name in found.supplied}, **found.options)
 
 
-def optimizer(client: Config, folder: Path) -> Any:
-    if client["schedule"] is None:
-        return part("client.optimizer", client["optimizer"], folder)
-    (make, options), (schedule, shape) = (
-        settings(f"client.{key}", client[key], folder) for key in ("optimizer", "schedule")
-    )
-    _make("client.optimizer", make, _Options(options))  # so that a fault in its own options is named
+def optimizer(client: ClientConfig, folder: Path) -> Any:
+    if client.schedule is None:
+        return part("client.optimizer", client.optimizer, folder)
+    make, form, options, _ = look_up("client.optimizer", client.optimizer, folder)
+    schedule, _, shape, _ = look_up("client.schedule", client.schedule, folder)
+    _make("client.optimizer", make, form, _Options(options))  # so that a fault in its own options is named
     rate, at_round = float(options.pop("learning_rate")), _by_factor
     if _optax.is_optax(schedule):
         at_round = _by_optax_schedule
@@ -120,8 +117,8 @@ def _at(optimizer: Maker, rate: Any) -> Any:
     return at_rate(optimizer.function, rate, **optimizer.options)
 
 
-def _make(key: str, function: Any, options: _Options) -> Any:
-    if SECTIONS[key].supplied(function, options):
+def _make(key: str, function: Any, form: str, options: _Options) -> Any:
+    if form == "function":
         return functools.partial(function, **options) if options else function
     if not _optax.is_optax(function):
         return function(**options)

@@ -6,8 +6,10 @@ from typing import Any
 
 from fedjax_sim._errors import InputError
 from fedjax_sim.experiment import _format_1
-from fedjax_sim.experiment._config import Config, plain, resolve
+from fedjax_sim.experiment._config import Config
 from fedjax_sim.experiment._identity import Identity, changed_input, changed_setting, settings_of
+from fedjax_sim.experiment._resolving import resolve
+from fedjax_sim.experiment._written import plain
 from fedjax_sim.runs._folder import require_ours, saved_summary
 from fedjax_sim.runs._records import DamageError, checkpoint_notes, read_config, require_whole
 
@@ -52,8 +54,8 @@ class Earlier:
         before = self.identity.settings if self.identity else self._settings_in_config(folder)
         if before is not None and (change := changed_setting(before, self._config, folder)):
             return change
-        if self._config["rounds"] < asked:
-            return f"rounds was {asked} and is now {self._config['rounds']}"
+        if self._config.rounds < asked:
+            return f"rounds was {asked} and is now {self._config.rounds}"
         return None
 
     def require_same_settings(self) -> None:
@@ -76,7 +78,7 @@ class Earlier:
     def is_finished(self) -> bool:
         """A run that has lost a file is not, and resuming it writes that file again."""
         status = self.summary.get("status")
-        if not (status == "diverged" or (status == "done" and self.summary["rounds"] == self._config["rounds"])):
+        if not (status == "diverged" or (status == "done" and self.summary["rounds"] == self._config.rounds)):
             return False
         try:
             require_whole(self._out, self.summary)

@@ -14,7 +14,7 @@ from fedjax_sim._errors import InputError, WriteError
 from fedjax_sim.engine import _variables
 from fedjax_sim.experiment import _format_1
 from fedjax_sim.experiment._build import Builder
-from fedjax_sim.experiment._config import Config
+from fedjax_sim.experiment._config import Config, as_plain
 from fedjax_sim.experiment._environment import versions
 from fedjax_sim.experiment._identity import Checksums, Identity, changed_input, checksums_of, rows_of, settings_of
 from fedjax_sim.experiment._initial_weights import TrainedRows, save_trained_rows
@@ -125,7 +125,7 @@ class _Writer:
     keep_checkpoints: bool
 
     def __post_init__(self) -> None:
-        self._every = self.config["engine"]["checkpoint_seconds"]
+        self._every = self.config.engine.checkpoint_seconds
         self._next_save = self._next_history = math.inf
         self._saver, self._logs = _checkpoints.Saver(self.out), LogFiles(self.out)
 
@@ -145,7 +145,7 @@ class _Writer:
         for leftover in self.out.glob(".[0-9]*.*"):  # of a process that was killed in mid-write
             if leftover.name.split(".", 2)[2] in RUN_FILES:
                 leftover.unlink()
-        write_config(self.out, "run", self.config)
+        write_config(self.out, "run", as_plain(self.config))
         self._summarise(progress, "running")
         clients = self.training.clients
         save_partition(clients, self.out / "partition.npz")
@@ -233,7 +233,7 @@ class _Writer:
             "versions": versions() | {"kernel": name_of(simulation.setup.executor.program.objective.build)},
             **self.identity._asdict(),
             "rows": self.rows,
-            "settings_checksum": config_checksum(self.config),
+            "settings_checksum": config_checksum(as_plain(self.config)),
             "files": {name: _files.file_checksum(self.out / name) for name in written},
         }
         write_summary(self.out, summary | outcome)

@@ -1,6 +1,5 @@
 """Runs on disk, from Python: `run` makes one and `load_run` opens one."""
 
-import collections
 import dataclasses
 import functools
 import os
@@ -21,10 +20,12 @@ from fedjax_sim.data._dataset import Scaling
 from fedjax_sim.engine.executor._threads import cores
 from fedjax_sim.engine.task._inference import infer
 from fedjax_sim.engine.task._objective import Objective
-from fedjax_sim.experiment import _config, _overrides, _parts
+from fedjax_sim.experiment import _overrides, _parts, _written
 from fedjax_sim.experiment._build import Builder
+from fedjax_sim.experiment._config import NamedPart
 from fedjax_sim.experiment._plugins import exit_is_failure
 from fedjax_sim.experiment._progress import display
+from fedjax_sim.experiment._resolving import resolve
 from fedjax_sim.experiment._run import execute
 from fedjax_sim.experiment._standing import Progress
 from fedjax_sim.experiment._training import describe
@@ -69,8 +70,9 @@ class Run:
     @cached_eagerly
     def model(self) -> Any:
         """The Flax module that `variables` belong to. Its `apply` scales and normalises inputs as training did."""
-        data = self._data
-        model = _parts.model(self.config, Path(self.config["plugin_folder"]), data.classes, data.x_test.shape[1:])
+        data, folder = self._data, Path(self.config["plugin_folder"])
+        named, seed = NamedPart.of(self.config["model"]), self.config["seed"]
+        model = _parts.model(named, folder, data.classes, data.x_test.shape[1:], seed)
         if isinstance(model, nn.Module) and data.scaling != Scaling():
             plain, model = model, model.clone()
             object.__setattr__(model, "apply", functools.partial(_apply_scaled, plain, data.scaling))
@@ -124,8 +126,9 @@ class Run:
     @cached_eagerly
     def _algorithm(self) -> Algorithm:
         """With only the parts that give a client its model, so that this needs no other plug-in."""
-        parts = {key: self.config.get(key) for key in ("algorithm", "protocol")}
-        return _parts.algorithm(collections.defaultdict(lambda: None, parts), Path(self.config["plugin_folder"]))
+        protocol, folder = self.config.get("protocol"), Path(self.config["plugin_folder"])
+        replaced = {"protocol": NamedPart.of(protocol)} if protocol else {}
+        return _parts.algorithm(NamedPart.of(self.config["algorithm"]), replaced, folder)
 
     @cached_eagerly
     def _simulation(self) -> tuple[Any, Any]:
@@ -133,9 +136,9 @@ class Run:
 
         A protocol may choose a client's model by its rows, so for one of those the data is read again.
         """
-        config = _config.resolve(self.config, self.path)
-        config |= dict.fromkeys(["initial_weights", "early_stopping", "callback", "devices"])
-        config["evaluation"] |= {"finetune_epochs": 0}
+        unneeded = dict.fromkeys(["initial_weights", "initial_client", "early_stopping", "callback", "devices"])
+        evaluation = self.config["evaluation"] | {"finetune_epochs": 0, "target": None}
+        config = resolve(self.config | unneeded | {"evaluation": evaluation}, self.path)
         sizes, needs_rows = self.clients["size"].to_numpy(), self._algorithm.protocol.models_for
         simulation = Builder().training(config, None if needs_rows else blank_clients(self._data, sizes)).simulation
         return simulation, simulation.init()
@@ -169,7 +172,11 @@ def load_run(path: PathLike) -> Run:
 
 
 def run(
-    config: _config.Source, out: PathLike, overrides: Mapping[str, Any] | None = None, *, progress: bool | None = None
+    config: _written.ConfigSource,
+    out: PathLike,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    progress: bool | None = None,
 ) -> Run:
     """What `fedjax-sim run` does: start or resume a run in a folder.
 
@@ -179,15 +186,15 @@ def run(
         overrides: values by dotted key, such as `{"partition.hd": 0.5}`.
         progress: show progress on stderr; by default only on a terminal or in a notebook.
     """
-    raw, base = _config.read(config)
-    raw = _overrides.apply(raw, _config.plain(overrides or {}))
+    raw, base = _written.read(config)
+    raw = _overrides.apply(raw, _written.plain(overrides or {}))
     if any([raw.pop("sweep", None), raw.pop("tune", None)]):
         raise InputError("this config describes a sweep: use `fedjax-sim sweep`, or set sweep=null (and tune=null)")
-    resolved, builder = _config.resolve(raw, base), Builder()
-    with display(resolved["rounds"], progress) as show, exit_is_failure():
+    resolved, builder = resolve(raw, base), Builder()
+    with display(resolved.rounds, progress) as show, exit_is_failure():
 
         def on_round(reached: Progress) -> None:
-            show(reached.state.round, describe(reached, resolved["rounds"]))
+            show(reached.state.round, describe(reached, resolved.rounds))
 
         execute(resolved, Path(out), builder, on_round)
     return Run(out)

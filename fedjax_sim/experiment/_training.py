@@ -10,9 +10,9 @@ import pandas as pd
 from fedjax_sim._calling import unbound
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Count, NonNegative, Whole, check_value, checked, validate
+from fedjax_sim._scores import main_score
 from fedjax_sim.analysis import fairness
 from fedjax_sim.analysis._metrics import exploded_since
-from fedjax_sim.analysis._scores import main_score
 from fedjax_sim.engine import RoundInfo, Simulation, State
 from fedjax_sim.engine._budget import require_memory
 from fedjax_sim.engine._finetuning import FineTuning

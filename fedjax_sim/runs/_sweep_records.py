@@ -11,7 +11,7 @@ from fedjax_sim.runs._records import DamageError, RunRecord, has_started, read_r
 
 
 @dataclass(frozen=True)
-class Cell:
+class CellRecord:
     """One run of a sweep.
 
     Attributes:
@@ -36,7 +36,7 @@ class SweepRecord:
     config: dict[str, Any]
     axes: list[str]
     tuned: list[str]
-    cells: list[Cell]
+    cells: list[CellRecord]
 
 
 def is_sweep(path: Path) -> bool:
@@ -51,8 +51,8 @@ def read_sweep(path: Path) -> SweepRecord:
     return _from_format_1(sweep) if index["format"] == 1 else sweep
 
 
-def _read_cell(folder: Path, entry: dict[str, Any]) -> Cell:
-    cell = Cell(entry["id"], entry["labels"], None, entry.get("conditions"))
+def _read_cell(folder: Path, entry: dict[str, Any]) -> CellRecord:
+    cell = CellRecord(entry["id"], entry["labels"], None, entry.get("conditions"))
     if entry.get("stale"):
         return dataclasses.replace(cell, status="stale", cause=entry["stale"])
     if not has_started(folder):
@@ -73,7 +73,7 @@ def _is_shorter(run: RunRecord, rounds: int) -> bool:
 def _from_format_1(sweep: SweepRecord) -> SweepRecord:
     """Its sweep.json held only labels. Each run's summary said whether it was stale, and how long it was."""
 
-    def trial_of(cell: Cell) -> str:
+    def trial_of(cell: CellRecord) -> str:
         return repr([item for item in cell.labels.items() if item[0] != "seed"])
 
     longest: dict[str, int] = {}
@@ -82,7 +82,7 @@ def _from_format_1(sweep: SweepRecord) -> SweepRecord:
             longest[trial_of(cell)] = max(longest.get(trial_of(cell), 0), cell.run.summary.get("rounds", 0))
     swept = swept_keys(sweep.config)
 
-    def migrated(cell: Cell) -> Cell:
+    def migrated(cell: CellRecord) -> CellRecord:
         if cell.run and cell.run.summary.get("stale"):
             return dataclasses.replace(cell, run=None, status="stale", cause=cell.run.summary["stale"])
         if cell.run is None or _is_shorter(cell.run, longest[trial_of(cell)]):

@@ -133,8 +133,16 @@ print(jax.jit(lambda x: x + 1)(numpy.float32(1)))
     assert entry.stat().st_size > 50 and not unused.exists()
 
 
+def test_a_sweep_with_a_clock_also_prints_the_time_to_its_target(cli, config, write_config):
+    path = write_config(config | {"devices": {}, "evaluation": {"target": 0.3}, "sweep": {"seed": [0]}})
+    status, printed, _ = cli("sweep", path, "--workers", 1)
+    assert (status, printed.count("(%)") > 0, "simulated s" in printed) == (0, True, True)
+
+
 def test_list_and_info(cli):
     assert "mu=0.1, temperature=0.5" in cli("list")[1]
+    assert cli("list")[1].count("fedscale_capacity") == 1
+    assert "fedscale_capacity" in cli("list", "devices.up")[1]
     assert "b1=0.9" in cli("list", "client.optimizer")[1]
     assert fs.kernels.active() in cli("info")[1]
 

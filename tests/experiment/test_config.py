@@ -1,25 +1,110 @@
+import dataclasses
+import re
 from pathlib import Path
 
 import pytest
 
 import fedjax_sim as fs
 from fedjax_sim import _yaml
-from fedjax_sim.experiment import _config, _overrides
+from fedjax_sim._options import annotations_of, options_of
+from fedjax_sim._part_names import METHOD_KEYS, NAMED_PARTS
+from fedjax_sim.algorithms._algorithm import Parts
+from fedjax_sim.experiment import _overrides, _resolving, _written
+from fedjax_sim.experiment._config import ClientConfig, Config, DevicesConfig, EngineConfig, HoldOutConfig, as_plain
 from fedjax_sim.experiment._sections import SECTIONS
 from fedjax_sim.experiment._sweeps._grid import outline, resolved
 
-CONFIGS = sorted(Path(__file__).parents[2].glob("configs/*.yaml"))
+ROOT = Path(__file__).parents[2]
+CONFIGS = sorted(ROOT.glob("configs/*.yaml"))
 
 
 def resolve(config, *overrides, base=Path("/base")):
-    return _config.resolve(_overrides.apply(config, _overrides.parse(overrides)), base)
+    return as_plain(_resolving.resolve(_overrides.apply(config, _overrides.parse(overrides)), base))
 
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
 def test_the_ready_configs_resolve_and_a_resolved_one_resolves_to_itself(path):
-    raw, base = _config.read(path)
-    config = resolved(outline(raw), base).cells[0].config if "sweep" in raw else _config.resolve(raw, base)
-    assert _config.resolve(_yaml.parse(_yaml.dump(config), "saved"), Path("/elsewhere")) == config
+    raw, base = _written.read(path)
+    config = resolved(outline(raw), base)[0].config if "sweep" in raw else _resolving.resolve(raw, base)
+    assert _resolving.resolve(_yaml.parse(_yaml.dump(as_plain(config)), "saved"), Path("/elsewhere")) == config
+
+
+def test_the_manual_has_a_row_for_every_key_of_the_schema():
+    def keys(schema, prefix=""):
+        for field in dataclasses.fields(schema):
+            inner = _resolving.section_in(field)
+            yield from keys(inner, f"{field.name}.") if inner else [prefix + field.name]
+
+    documented = set()
+    for table in re.findall(r"(?:^\|.*\n)+", (ROOT / "docs" / "config.md").read_text(encoding="utf-8"), re.MULTILINE):
+        heading, _, *rows = (line.split("|")[1].strip(" `") for line in table.splitlines())
+        if heading == "Key" or heading.endswith("."):
+            documented |= {heading.removeprefix("Key") + key for row in rows for key in re.split("`.*?`", row)}
+    assert documented - {"sweep", "tune", "extends"} == set(keys(Config))
+
+
+@pytest.mark.parametrize(
+    ("section", "function", "only_in_a_config"),
+    [
+        (ClientConfig, fs.Simulation, {"optimizer", "schedule", "loss"}),
+        (EngineConfig, fs.Simulation, {"checkpoint_seconds"}),
+        (HoldOutConfig, fs.partition.hold_out, set()),
+    ],
+)
+def test_a_config_and_python_have_the_same_defaults_and_ranges(section, function, only_in_a_config):
+    for name in options_of(section).keys() - only_in_a_config:
+        assert options_of(section)[name].default == options_of(function)[name].default
+        assert repr(annotations_of(section)[name]) == repr(annotations_of(function)[name])
+
+
+def test_a_config_and_python_have_the_same_devices_and_parts():
+    assert as_plain(DevicesConfig()) == {name: p.default for name, p in options_of(fs.devices.Devices).items()}
+    assert ["local", *METHOD_KEYS[1:]] == list(Parts.__annotations__)
+    assert set(METHOD_KEYS) <= options_of(Config).keys()
+    assert set(NAMED_PARTS) <= SECTIONS.keys()
+
+
+@pytest.mark.parametrize(
+    ("key", "arguments", "options", "message"),
+    [
+        (
+            "aggregator",
+            "updates, factor=0.5",
+            {},
+            r"takes \(updates, factor=0.5\).*either f\(updates, weights, .* or f",
+        ),
+        ("aggregator", "updates, factor", {"factor": 2}, "the config sets factor. It should be either"),
+        ("attack", "updates, malicious, scale=3", {}, r"either f\(updates, malicious, key, "),
+        ("selection", "count, fraction=0.5", {}, "either a function of any of key, rng"),
+        ("partition", "*, clients=3", {}, r"should be f\(data, \*, options\)$"),
+    ],
+)
+def test_a_plug_in_of_neither_form_is_shown_both(config, write_config, tmp_path, key, arguments, options, message):
+    path = write_config(config | {key: {"name": "mine:part", **options}}, mine=f"def part({arguments}): ...")
+    with pytest.raises(fs.InputError, match=message):
+        fs.run(path, tmp_path / "out")
+
+
+def test_a_plug_ins_own_options_reach_it_whatever_their_names_and_defaults(config, write_config, tmp_path):
+    source = """
+        import fedjax_sim as fs
+
+        def first(sizes=None, *, rng=None):
+            return lambda round: list(range(sizes))
+
+        def checked(updates, weights=None, *, steps, ids=None):
+            assert (steps, list(ids)) == ("mine", [0, 1])
+            return fs.algorithms.mean(updates, weights)
+    """
+    config |= {"selection": {"name": "mine:first", "sizes": 2}, "aggregator": {"name": "mine:checked", "steps": "mine"}}
+    run = fs.run(write_config(config, mine=source), tmp_path / "out")
+    assert run.clients["selected"].tolist() == [4, 4, 0, 0, 0, 0]
+
+
+def test_a_target_accuracy_in_percent_is_refused_before_training(config, tmp_path):
+    with pytest.raises(fs.InputError, match=r"evaluation\.target: accuracy runs from 0 to 1.*got 80"):
+        fs.run(config, tmp_path / "out", {"evaluation.target": 80})
+    assert not (tmp_path / "out" / "history.csv").exists()
 
 
 def test_the_names_that_configs_rely_on():
@@ -125,12 +210,12 @@ def test_a_mistake_is_named(config, override, message):
 def test_a_file_that_is_no_config(tmp_path, content, message):
     (tmp_path / "c.yaml").write_bytes(content)
     with pytest.raises(fs.InputError, match=message):
-        _config.read(tmp_path / "c.yaml")
+        _written.read(tmp_path / "c.yaml")
 
 
 def test_a_file_saved_on_windows(tmp_path):
     (tmp_path / "c.yaml").write_bytes("\ufeffrate: 1e-3\r\n\r\nsite: no\r\n".encode())
-    assert _config.read(tmp_path / "c.yaml")[0] == {"rate": 0.001, "site": "no"}
+    assert _written.read(tmp_path / "c.yaml")[0] == {"rate": 0.001, "site": "no"}
 
 
 def test_a_config_overrides_the_one_that_it_extends(tmp_path):
@@ -140,7 +225,7 @@ def test_a_config_overrides_the_one_that_it_extends(tmp_path):
     (tmp_path / "c.yaml").write_text("extends: [common/b.yaml, d.yaml]\nsweep.client.epochs: [1, 2]")
     (tmp_path / "d.yaml").write_text("rounds: 9")
     partition, axes = {"name": "label_dirichlet", "clients": 7, "alpha": 2}, {"seed": [0], "client.epochs": [1, 2]}
-    assert _config.read(tmp_path / "c.yaml") == ({"partition": partition, "rounds": 9, "sweep": axes}, tmp_path)
+    assert _written.read(tmp_path / "c.yaml") == ({"partition": partition, "rounds": 9, "sweep": axes}, tmp_path)
     for text, message in (
         ("../c.yaml", "extends itself"),
         ("none.yaml", r"cannot read .*none\.yaml"),
@@ -148,7 +233,7 @@ def test_a_config_overrides_the_one_that_it_extends(tmp_path):
     ):
         (tmp_path / "common" / "a.yaml").write_text(f"extends: {text}")
         with pytest.raises(fs.InputError, match=message):
-            _config.read(tmp_path / "c.yaml")
+            _written.read(tmp_path / "c.yaml")
 
 
 def test_a_mapping_that_contains_itself_and_files_that_multiply_are_refused(config, tmp_path):

@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 
 import fedjax_sim as fs
-from fedjax_sim.experiment import _config
+from fedjax_sim.experiment import _written
 from fedjax_sim.experiment._build import Builder
+from fedjax_sim.experiment._resolving import resolve
 from fedjax_sim.experiment._sweeps._grid import outline, resolved, selected
-from fedjax_sim.experiment._sweeps._jobs import Job, perform
+from fedjax_sim.experiment._sweeps._requests import Request, perform
 
 RULE = """
     import jax, fedjax_sim as fs
@@ -37,7 +38,7 @@ KILLER = """
 
 
 def cells(config, **sections):
-    return resolved(outline(config | sections), Path("/base")).cells
+    return resolved(outline(config | sections), Path("/base"))
 
 
 def stamps(folder):
@@ -51,12 +52,12 @@ def test_axes_multiply_and_bundles_move_together(config):
         {"label": "q", "name": "qfedavg"},
     ]
     found = cells(config, sweep={"partition.hd": [0, 0.5], "algorithm": method})
-    assert [(*cell.labels.values(), cell.config["algorithm"]["name"], cell.config["rounds"]) for cell in found[3:]] == [
+    assert [(*cell.labels.values(), cell.config.algorithm.name, cell.config.rounds) for cell in found[3:]] == [
         (0.5, "fedprox(mu=0.1)", "fedprox", 4),
         (0.5, "long", "moon", 9),
         (0.5, "q", "qfedavg", 4),
     ]
-    assert {cell.config["partition"]["alpha"] for cell in found} == {None}
+    assert {cell.config.partition.options["alpha"] for cell in found} == {None}
 
 
 def test_a_cells_folder_is_safe_distinct_and_independent_of_the_order(config):
@@ -71,7 +72,7 @@ def test_a_cells_folder_is_safe_distinct_and_independent_of_the_order(config):
 def test_each_method_gets_its_own_tuning_grid(config):
     tune = {"fedprox": {"algorithm.mu": [0.1, 1]}, "all": {"client.optimizer.learning_rate": [0.1, 0.2, 0.3]}}
     found = cells(config, holdout={"validation": 0.1}, sweep={"algorithm": ["fedavg", "fedprox"]}, tune=tune)
-    assert [cell.config["algorithm"].get("mu") for cell in found] == [None] * 3 + [0.1, 1] * 3
+    assert [cell.config.algorithm.options.get("mu") for cell in found] == [None] * 3 + [0.1, 1] * 3
 
 
 @pytest.mark.parametrize(
@@ -203,15 +204,15 @@ def test_an_override_that_the_axes_would_undo_is_refused(config, tmp_path, axes,
 
 
 def test_a_job_reaches_its_worker_with_integer_keys_intact():
-    job = Job("run", {"boundaries_and_scales": {3: 0.1}, "name": "é\n"})
-    assert "\n" not in job.to_line()
-    assert Job.from_line(job.to_line()) == job
+    request = Request("run", {"boundaries_and_scales": {3: 0.1}, "name": "é\n"})
+    assert "\n" not in request.to_line()
+    assert Request.from_line(request.to_line()) == request
 
 
 def test_an_edit_that_breaks_a_plug_in_still_shows_in_its_checksum(config, write_config):
     def check(source):
         path = write_config(config | {"aggregator": "mine:shrunk"}, mine=source)
-        return perform(Job("check", _config.resolve(*_config.read(path))), Builder(), print)
+        return perform(Request("check", resolve(*_written.read(path))), Builder(), print)
 
     before, after = check(RULE.format(1)), check(RULE.format("typo"))
     assert after["error"].startswith("NameError")

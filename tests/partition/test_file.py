@@ -5,7 +5,7 @@ import pytest
 
 from fedjax_sim import InputError
 from fedjax_sim.experiment._build import Builder
-from fedjax_sim.experiment._config import resolve_clients
+from fedjax_sim.experiment._resolving import resolve_clients
 from fedjax_sim.partition import _file, file, hold_out, natural
 from fedjax_sim.partition._file import save_partition
 

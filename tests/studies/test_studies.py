@@ -20,7 +20,7 @@ from experiments.reproduction.command import Sweep, main
 from experiments.reproduction.page import Page
 from experiments.telemetry import diagnostics
 from experiments.telemetry.configs import authors
-from fedjax_sim.experiment import _config, _overrides
+from fedjax_sim.experiment import _overrides, _written
 from fedjax_sim.experiment._sweeps._grid import outline, resolved, selected
 from fedjax_sim.experiment._sweeps._record import Record
 
@@ -38,12 +38,12 @@ def test_every_config_is_valid_and_in_some_part_of_the_command(study):
     configs = {path.stem: path for path in (EXPERIMENTS / study / "configs").glob("[!_]*.yaml")}
     assert configs.keys() == {"quick", *(sweep.name for sweep in sweeps)}
     for name, path in configs.items():
-        raw, base = _config.read(path)
+        raw, base = _written.read(path)
         own = [sweep for sweep in sweeps if sweep.name == name]
         root = {"data.root": "/data"} if all(sweep.built_in_data for sweep in own) else {}
         grid = outline(_overrides.apply(raw, root | {"sweep.seed": [0, 1, 2]}))
-        first = resolved(grid._replace(cells=selected(grid, {"seed": 0})), base).cells
-        assert {cell.config["data"].get("root") for cell in first} == {root.get("data.root")}
+        first = resolved(grid._replace(cells=selected(grid, {"seed": 0})), base)
+        assert {cell.config.data.options.get("root") for cell in first} == {root.get("data.root")}
         assert all(selected(grid, sweep.only or {}) for sweep in own)
         if (record := EXPERIMENTS / study / "results" / name).exists():
             whole = outline(raw)

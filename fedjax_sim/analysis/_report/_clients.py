@@ -6,19 +6,20 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from fedjax_sim._scores import main_score
 from fedjax_sim.analysis._axes import setting_of
 from fedjax_sim.analysis._report._canvas import LINE, WIDTH, Plot, add_legend, fit, looks_of, pages
 from fedjax_sim.analysis._report._table import (
-    Entry,
+    ReportTable,
     Row,
-    Table,
+    TableCell,
     describe,
     keyed,
     mean_entry,
     verdict_entry,
     with_interval,
 )
-from fedjax_sim.analysis._scores import Score, main_score, number, score_named
+from fedjax_sim.analysis._scores import Score, number, score_named
 from fedjax_sim.analysis._sites import ALONE, PAIRED, POOLED
 from fedjax_sim.analysis._statistics import positions_by
 from fedjax_sim.analysis._study import Study
@@ -27,23 +28,23 @@ _FINE_TUNED = ", fine-tuned"
 _PLOTTED_SITES = 24
 
 
-def site_tables(study: Study, sites: pd.DataFrame) -> Iterator[Table]:
+def site_tables(study: Study, sites: pd.DataFrame) -> Iterator[ReportTable]:
     score, keys = score_named(main_score(study.runs)), [*study.settings, "site"]
     cells = keyed(sites, [*keys, "arm"])
     arms = list(sites["arm"].unique())
     sizes = {labels[:-1]: row["test_size"] for labels, row in cells.items()}
 
-    def grid(arms: list[str], entry: Callable[[Row], Entry]) -> list[list[Entry]]:
+    def grid(arms: list[str], entry: Callable[[Row], TableCell]) -> list[list[TableCell]]:
         return [
             [
-                *map(Entry, site),
-                Entry(number(size, ".0f")),
-                *(entry(cells[*site, arm]) if (*site, arm) in cells else Entry("") for arm in arms),
+                *map(TableCell, site),
+                TableCell(number(size, ".0f")),
+                *(entry(cells[*site, arm]) if (*site, arm) in cells else TableCell("") for arm in arms),
             ]
             for site, size in sizes.items()
         ]
 
-    def level(row: Row) -> Entry:
+    def level(row: Row) -> TableCell:
         entry = mean_entry(row, score.text, "not scored")
         return (
             entry._replace(text=with_interval(score, row["mean"], row["low"], row["high"])) if row["trials"] else entry
@@ -57,7 +58,7 @@ def site_tables(study: Study, sites: pd.DataFrame) -> Iterator[Table]:
     if "seed" in study.runs and not partitions <= {"natural", "file"}:
         caption += " These sites are simulated: each seed deals their rows anew."
     header = [*keys, "Test rows"]
-    yield Table("sites", "Each site's score", caption, header + arms, grid(arms, level), len(keys), sites)
+    yield ReportTable("sites", "Each site's score", caption, header + arms, grid(arms, level), len(keys), sites)
 
     others, unit = [arm for arm in arms if arm != ALONE], ", in percentage points," if score.percent else ""
     body = grid(others, lambda row: verdict_entry(score, row, row["difference_low"], row["difference_high"]))
@@ -67,7 +68,9 @@ def site_tables(study: Study, sites: pd.DataFrame) -> Iterator[Table]:
         "that includes zero: these trials cannot tell the two apart."
     )
     data = sites.loc[sites["arm"] != ALONE, [*keys, "arm", *PAIRED]]
-    yield Table("site_differences", "Each site against training alone", caption, header + others, body, len(keys), data)
+    yield ReportTable(
+        "site_differences", "Each site against training alone", caption, header + others, body, len(keys), data
+    )
 
 
 def site_plots(study: Study, sites: pd.DataFrame) -> Iterator[Plot]:
@@ -90,7 +93,7 @@ def site_plots(study: Study, sites: pd.DataFrame) -> Iterator[Plot]:
         yield Plot(name, f"{score.label} of each site on its own held-out rows, with 95% intervals over seeds.", fig)
 
 
-def client_table(study: Study) -> Table | None:
+def client_table(study: Study) -> ReportTable | None:
     """The clients of a single run."""
     record = study.records[0]
     if record is None or record.clients.empty:
@@ -99,15 +102,15 @@ def client_table(study: Study) -> Table | None:
     clients = clients.dropna(axis=1, how="all")
     clients = clients.drop(columns="client") if "name" in clients else clients
 
-    def entry(column: str, value: object) -> Entry:
+    def entry(column: str, value: object) -> TableCell:
         if isinstance(value, bool):
-            return Entry("yes" if value else "no")
-        return Entry(score_named(column).text(value) if isinstance(value, float) else str(value))
+            return TableCell("yes" if value else "no")
+        return TableCell(score_named(column).text(value) if isinstance(value, float) else str(value))
 
     header = [score_named(column).label for column in clients]
     body = [[entry(column, value) for column, value in row.items()] for row in clients.to_dict("records")]
     caption = "Each client's training rows, the rounds in which it was selected, and its own final score."
-    return Table("clients", "Clients", caption, header, body, 1, record.clients)
+    return ReportTable("clients", "Clients", caption, header, body, 1, record.clients)
 
 
 def _site_figure(table: pd.DataFrame, looks: dict[str, dict], score: Score) -> Figure:

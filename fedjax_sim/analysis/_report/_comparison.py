@@ -4,10 +4,20 @@ import math
 
 import pandas as pd
 
+from fedjax_sim._scores import main_score
 from fedjax_sim.analysis._axes import label_text
-from fedjax_sim.analysis._report._table import Entry, Row, Table, arrange, keyed, mean_entry, short, verdict_entry
+from fedjax_sim.analysis._report._table import (
+    ReportTable,
+    Row,
+    TableCell,
+    arrange,
+    keyed,
+    mean_entry,
+    short,
+    verdict_entry,
+)
 from fedjax_sim.analysis._results import column_of
-from fedjax_sim.analysis._scores import TARGET, TIME, main_score, score_in, score_named
+from fedjax_sim.analysis._scores import TARGET, TIME, score_in, score_named
 from fedjax_sim.analysis._statistics import (
     COUNTS,
     NOT_COMPARABLE,
@@ -23,7 +33,7 @@ from fedjax_sim.analysis._study import Labels, Study
 from fedjax_sim.analysis._tuning import Choice
 
 
-def main_table(study: Study, *, with_winners: bool = False) -> Table:
+def main_table(study: Study, *, with_winners: bool = False) -> ReportTable:
     score, keys = study.metric, study.rows + study.columns
     summary = summarise(study.runs, keys, score.column)
     cells = keyed(summary, keys)
@@ -50,7 +60,7 @@ def main_table(study: Study, *, with_winners: bool = False) -> Table:
 
     header, rows, columns, body = arrange(study, entries, score.label)
     title = f"Final {score.name}" if score == study.curve else score.label.removesuffix(score.unit)
-    table = Table("final", title + score.unit, caption, header, body, len(study.rows), summary)
+    table = ReportTable("final", title + score.unit, caption, header, body, len(study.rows), summary)
     by_row = study.method in study.rows
     lines = [[r + c for c in columns] for r in rows] if by_row else [[r + c for r in rows] for c in columns]
     if not ranked or len(lines[0]) < 2:
@@ -63,13 +73,13 @@ def main_table(study: Study, *, with_winners: bool = False) -> Table:
         points = times_best(
             study.runs, study.settings, score.column, method=study.method, higher_is_better=score.higher_is_better
         )
-        tallies = [Entry(str(points.get(name, "–"))) for (name,) in (rows if by_row else columns)]
+        tallies = [TableCell(str(points.get(name, "–"))) for (name,) in (rows if by_row else columns)]
         _add_margin(table, "Times best", tallies, by_row)
         table.caption += " Times best counts the finished settings, and gives an exact tie to the first method."
     return table
 
 
-def paired_table(study: Study, name: str = "paired") -> Table | None:
+def paired_table(study: Study, name: str = "paired") -> ReportTable | None:
     if not study.reference:
         return None
     score = study.metric
@@ -84,7 +94,7 @@ def paired_table(study: Study, name: str = "paired") -> Table | None:
     if data.empty:
         return None
 
-    def entry(row: Row) -> Entry:
+    def entry(row: Row) -> TableCell:
         shown = verdict_entry(score, row, row["low"], row["high"])
         if shown.note == NOT_COMPARABLE:
             return shown._replace(note=f"{NOT_COMPARABLE}: other {row['differ_in']}")
@@ -108,10 +118,10 @@ def paired_table(study: Study, name: str = "paired") -> Table | None:
         caption += " Where a run on either side did not reach the target there is no verdict: give it more rounds."
     caption += _personalised_note(study) + _time_note(study)
     title = f"Paired difference {f'in {score.name} ' * (score.column == TIME)}from {study.reference}"
-    return Table(name, title, caption, header, body, len(study.rows), data)
+    return ReportTable(name, title, caption, header, body, len(study.rows), data)
 
 
-def tuning_table(study: Study) -> Table | None:
+def tuning_table(study: Study) -> ReportTable | None:
     keys = [column_of(axis) for axis in study.sweep.axes if axis != "seed"]
     test = score_named(main_score(study.everything))
     scores = [score for score in (score_named(f"val_{test.column}"), test) if score.column in study.everything]
@@ -121,9 +131,9 @@ def tuning_table(study: Study) -> Table | None:
             continue
         runs = study.everything.iloc[choice.runs]
         means = {score: summarise(runs, [], score.column).iloc[0].to_dict() for score in scores}
-        winner = Entry(_point_text(choice), _flags(choice), warning=bool(choice.edges) or not choice.won)
-        points = Entry(str(choice.points), f"{choice.unstable} diverged or failed" if choice.unstable else "")
-        labels = [Entry(label_text(label)) for label in choice.labels]
+        winner = TableCell(_point_text(choice), _flags(choice), warning=bool(choice.edges) or not choice.won)
+        points = TableCell(str(choice.points), f"{choice.unstable} diverged or failed" if choice.unstable else "")
+        labels = [TableCell(label_text(label)) for label in choice.labels]
         body.append([*labels, winner, points, *(mean_entry(row, score.text) for score, row in means.items())])
         data.append(
             dict(zip(keys, choice.labels, strict=True))
@@ -139,7 +149,7 @@ def tuning_table(study: Study) -> Table | None:
         "failed trial cannot win. A winner at the edge of its grid may be beaten by a value beyond it. "
         "Every other table and figure shows these points only."
     )
-    return Table("tuning", "Tuning", caption, header, body, len(keys) + 1, pd.DataFrame(data))
+    return ReportTable("tuning", "Tuning", caption, header, body, len(keys) + 1, pd.DataFrame(data))
 
 
 def trials_caption(study: Study) -> str:
@@ -185,13 +195,13 @@ def _badness(row: Row, study: Study) -> tuple[float, bool, int, float]:
     return row["diverged"] + row["failed"], no_mean, row["missing"], 0 if no_mean else -study.metric.sign * row["mean"]
 
 
-def _add_margin(table: Table, title: str, entries: list[Entry], as_column: bool) -> None:
+def _add_margin(table: ReportTable, title: str, entries: list[TableCell], as_column: bool) -> None:
     if as_column:
         table.header.append(title)
         for row, entry in zip(table.body, entries, strict=True):
             row.append(entry)
     else:
-        table.footer.append([Entry(title), *[Entry("")] * (table.stubs - 1), *entries])
+        table.footer.append([TableCell(title), *[TableCell("")] * (table.stubs - 1), *entries])
 
 
 def _winner_note(study: Study, run: str) -> str:

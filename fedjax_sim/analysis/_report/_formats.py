@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from fedjax_sim._files import write_csv, write_text
-from fedjax_sim.analysis._report._table import Entry, Table
+from fedjax_sim.analysis._report._table import ReportTable, TableCell
 
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]<>|$&~]")
 _LATEX = str.maketrans(
@@ -27,14 +27,14 @@ _LATEX = str.maketrans(
 )
 
 
-def write_table(table: Table, folder: Path) -> None:
+def write_table(table: ReportTable, folder: Path) -> None:
     write_csv(folder / f"{table.name}.csv", table.data)
     write_text(folder / f"{table.name}.md", as_markdown(table))
     write_text(folder / f"{table.name}.tex", as_latex(table))
 
 
-def as_markdown(table: Table) -> str:
-    def cell(entry: Entry) -> str:
+def as_markdown(table: ReportTable) -> str:
+    def cell(entry: TableCell) -> str:
         text = f"**{_markdown(entry.text)}**" if entry.strong else _markdown(entry.text)
         return f"{text} ({_markdown(entry.note)})" if entry.note else text
 
@@ -47,8 +47,8 @@ def as_markdown(table: Table) -> str:
     return "\n".join([f"**{_markdown(table.title)}.** {_markdown(table.caption)}", "", *lines, ""])
 
 
-def as_latex(table: Table) -> str:
-    def cell(entry: Entry, align: str) -> str:
+def as_latex(table: ReportTable) -> str:
+    def cell(entry: TableCell, align: str) -> str:
         text = rf"\textbf{{{_latex(entry.text)}}}" if entry.strong else _latex(entry.text)
         if not entry.note:
             return text
@@ -56,7 +56,7 @@ def as_latex(table: Table) -> str:
 
     aligns = "l" * table.stubs + "r" * (len(table.header) - table.stubs)
 
-    def lines(rows: list[list[Entry]]) -> list[str]:
+    def lines(rows: list[list[TableCell]]) -> list[str]:
         return [" & ".join(map(cell, row, aligns)) + r" \\" for row in rows]
 
     return "\n".join(
@@ -69,7 +69,7 @@ def as_latex(table: Table) -> str:
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{aligns}}}",
             r"\toprule",
-            *lines([list(map(Entry, table.header))]),
+            *lines([list(map(TableCell, table.header))]),
             r"\midrule",
             *lines(table.body),
             *([r"\midrule", *lines(table.footer)] if table.footer else []),

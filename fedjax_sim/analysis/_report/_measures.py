@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from fedjax_sim._scores import main_score
 from fedjax_sim.analysis import _metrics as metrics
 from fedjax_sim.analysis._report._comparison import trials_caption
-from fedjax_sim.analysis._report._table import Entry, Table, arrange, keyed, mean_entry
-from fedjax_sim.analysis._scores import TIME, main_score, number, score_named
+from fedjax_sim.analysis._report._table import ReportTable, TableCell, arrange, keyed, mean_entry
+from fedjax_sim.analysis._scores import TIME, number, score_named
 from fedjax_sim.analysis._statistics import summarise
 from fedjax_sim.analysis._study import Study
 from fedjax_sim.analysis._targets import cost_to_shared_target
@@ -32,14 +33,14 @@ class Measure(NamedTuple):
     """Whether the centralised baseline is left out, as it is from the race to a shared target."""
 
 
-def convergence_tables(study: Study) -> list[Table]:
+def convergence_tables(study: Study) -> list[ReportTable]:
     measures = list(_convergence(study))
     if not study.settings:
         return [across_table(study, "convergence", "Convergence", measures, [study.method])]
     return [_grid_table(study, measure) for measure in measures]
 
 
-def cost_tables(study: Study) -> Iterator[Table]:
+def cost_tables(study: Study) -> Iterator[ReportTable]:
     mb, seconds = (study.runs[cost].to_numpy() for cost in ("mb", "seconds"))
     measures = [
         Measure("mb", "Total MB", "Megabytes count both directions.", mb, amounts(mb)),
@@ -72,7 +73,7 @@ def job_measures(study: Study) -> list[Measure]:
     ]
 
 
-def fairness_tables(study: Study) -> Iterator[Table]:
+def fairness_tables(study: Study) -> Iterator[ReportTable]:
     if study.runs["client_mean"].isna().all():
         return
     score = score_named(main_score(study.runs))
@@ -90,20 +91,20 @@ def fairness_tables(study: Study) -> Iterator[Table]:
     yield across_table(study, "fairness", "Fairness across clients", measures, [*study.settings, study.method])
 
 
-def across_table(study: Study, name: str, title: str, measures: list[Measure], keys: list[str]) -> Table:
+def across_table(study: Study, name: str, title: str, measures: list[Measure], keys: list[str]) -> ReportTable:
     """A row for each combination of `keys`, and a column for each measure."""
     summaries = [_summary(study, measure, keys) for measure in measures]
     cells = [keyed(summary, keys) for summary in summaries]
     body = []
     for labels in study.groups(keys):
         entries = (
-            mean_entry(rows[labels], measure.text, measure.missing) if labels in rows else Entry("–")
+            mean_entry(rows[labels], measure.text, measure.missing) if labels in rows else TableCell("–")
             for measure, rows in zip(measures, cells, strict=True)
         )
-        body.append([*map(Entry, labels), *entries])
+        body.append([*map(TableCell, labels), *entries])
     caption = " ".join(filter(None, [*(measure.meaning for measure in measures), trials_caption(study)]))
     data = pd.concat([summary.assign(measure=m.name) for m, summary in zip(measures, summaries, strict=True)])
-    return Table(name, title, caption, [*keys, *(measure.title for measure in measures)], body, len(keys), data)
+    return ReportTable(name, title, caption, [*keys, *(measure.title for measure in measures)], body, len(keys), data)
 
 
 def _convergence(study: Study) -> Iterator[Measure]:
@@ -158,16 +159,16 @@ def _to_shared_target(study: Study, cost: str) -> np.ndarray:
     return cost_to_shared_target(study.runs, study.histories(), keys, study.curve, cost)
 
 
-def _grid_table(study: Study, measure: Measure) -> Table:
+def _grid_table(study: Study, measure: Measure) -> ReportTable:
     keys = study.rows + study.columns
     summary = _summary(study, measure, keys)
     entries = {labels: mean_entry(row, measure.text, measure.missing) for labels, row in keyed(summary, keys).items()}
     header, _, _, body = arrange(study, entries, measure.title)
     caption = f"{measure.meaning} {trials_caption(study)}"
-    return Table(measure.name, measure.title, caption, header, body, len(study.rows), summary)
+    return ReportTable(measure.name, measure.title, caption, header, body, len(study.rows), summary)
 
 
-def budget_table(study: Study, cost: str, unit: str) -> Table:
+def budget_table(study: Study, cost: str, unit: str) -> ReportTable:
     totals = np.full(len(study.runs), math.nan)
     for positions in study.groups(study.settings).values():
         spent = study.runs.iloc[positions].groupby(study.method)[cost].mean()
@@ -187,7 +188,7 @@ def budget_table(study: Study, cost: str, unit: str) -> Table:
     table.header.insert(len(keys), f"Full budget ({unit})")
     full = {labels: totals[positions[0]] for labels, positions in study.groups(keys).items()}
     for row, text in zip(table.body, map(amounts(totals), full.values()), strict=True):
-        row.insert(len(keys), Entry(text))
+        row.insert(len(keys), TableCell(text))
     table.data["full_budget"] = [full[labels] for labels in table.data[keys].itertuples(index=False, name=None)]
     whose = f"{study.reference}'s mean total in the setting, or else the largest" if study.reference else "the total"
     table.caption = f"The score in the last round that fits the budget. The full budget is {whose}. {table.caption}"

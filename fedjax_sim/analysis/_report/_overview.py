@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from fedjax_sim.analysis._axes import BASELINE, setting_of
-from fedjax_sim.analysis._report._table import Entry, Table
+from fedjax_sim.analysis._report._table import ReportTable, TableCell
 from fedjax_sim.analysis._study import Study
 
 _LISTED = 20
@@ -56,7 +56,7 @@ def facts(study: Study) -> list[tuple[str, str]]:
     return [(name, text) for name, text in listed if text]
 
 
-def problem_tables(study: Study) -> Iterator[Table]:
+def problem_tables(study: Study) -> Iterator[ReportTable]:
     runs = study.everything
     broken = runs.loc[
         runs["status"].isin(["diverged", "failed", "stale", "damaged"]), ["run", "status", "diverged_round", "error"]
@@ -65,14 +65,14 @@ def problem_tables(study: Study) -> Iterator[Table]:
         return
     body = [
         [
-            Entry(run),
-            Entry(status if math.isnan(at) else f"{status} in round {at:.0f}", warning=True),
-            Entry("" if pd.isna(cause) else str(cause)),
+            TableCell(run),
+            TableCell(status if math.isnan(at) else f"{status} in round {at:.0f}", warning=True),
+            TableCell("" if pd.isna(cause) else str(cause)),
         ]
         for run, status, at, cause in broken.itertuples(index=False, name=None)
     ]
     caption = "These runs are in no mean. A cell that they belong to counts them."
-    yield Table("problems", "Runs that gave no result", caption, ["Run", "Status", "Cause"], body, 3, broken)
+    yield ReportTable("problems", "Runs that gave no result", caption, ["Run", "Status", "Cause"], body, 3, broken)
 
 
 def _bundles(config: dict[str, Any], axis: str) -> Iterator[str]:

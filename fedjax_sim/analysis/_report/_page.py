@@ -17,13 +17,13 @@ from fedjax_sim.analysis._report._canvas import Plot
 from fedjax_sim.analysis._report._curves import curve_plots
 from fedjax_sim.analysis._report._formats import write_table
 from fedjax_sim.analysis._report._levels import level_plots
-from fedjax_sim.analysis._report._table import Table
+from fedjax_sim.analysis._report._table import ReportTable
 from fedjax_sim.analysis._report._time import time_section
 from fedjax_sim.analysis._sites import site_comparison
 from fedjax_sim.analysis._study import Study
 from fedjax_sim.analysis._style import save_figure, styled
 
-Part = Table | Plot | None
+Part = ReportTable | Plot | None
 
 _LINKED = re.compile(r'href="((?:tables|figures)/\w+\.(?:csv|md|tex|png|pdf))"')
 
@@ -100,8 +100,8 @@ def _sections(study: Study) -> Iterator[tuple[str, Iterable[Part]]]:
     yield "Partition and clients", clients()
 
 
-def _written(part: Table | Plot, folder: Path) -> dict[str, Any]:
-    if isinstance(part, Table):
+def _written(part: ReportTable | Plot, folder: Path) -> dict[str, Any]:
+    if isinstance(part, ReportTable):
         write_table(part, folder / "tables")
         return {"table": part}
     png = folder / "figures" / f"{part.name}.png"

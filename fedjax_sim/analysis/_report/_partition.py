@@ -12,7 +12,7 @@ from fedjax_sim.analysis._axes import setting_of
 from fedjax_sim.analysis._inspection._names import name_ticks
 from fedjax_sim.analysis._inspection._shares import MOST_NAMED, plot_class_shares
 from fedjax_sim.analysis._report._canvas import Plot, fit, pages, panels
-from fedjax_sim.analysis._report._table import Entry, Table, describe
+from fedjax_sim.analysis._report._table import ReportTable, TableCell, describe
 from fedjax_sim.analysis._results import SKEWS
 from fedjax_sim.analysis._scores import number
 from fedjax_sim.analysis._statistics import mean_and_sd, positions_by
@@ -83,7 +83,7 @@ def _merge_legends(fig: Figure, axes: list[Axes]) -> None:
                 ax.tick_params(labelleft=False)
 
 
-def skew_table(study: Study) -> Table | None:
+def skew_table(study: Study) -> ReportTable | None:
     keys, splits = _splits(study)
     measures = [name for name in SKEWS if name in study.runs and study.runs[name].notna().any()]
     if not splits or not measures:
@@ -95,12 +95,12 @@ def skew_table(study: Study) -> Table | None:
     body = []
     for labels, positions in positions_by(data, keys).items():
         entries = [_entry(name, *mean_and_sd(data[name].to_numpy()[positions])) for name in measures]
-        body.append([*map(Entry, labels), *entries])
+        body.append([*map(TableCell, labels), *entries])
     meanings = "; ".join(f"{name.upper()}, {_MEANINGS[name]}" for name in measures if name != "alpha")
     caption = f"Distances between clients, from 0 (alike) to 1: {meanings}."
     caption += " Mean ± sample standard deviation over trials." * (len(trial) > len(keys))
     header = [*keys, *("Dirichlet alpha" if name == "alpha" else name.upper() for name in measures)]
-    return Table("skew", "Achieved skew", caption, header, body, len(keys), data)
+    return ReportTable("skew", "Achieved skew", caption, header, body, len(keys), data)
 
 
 def _splits(study: Study) -> tuple[list[str], dict[Labels, list[int]]]:
@@ -114,6 +114,6 @@ def _splits(study: Study) -> tuple[list[str], dict[Labels, list[int]]]:
     return keys, {labels: positions for labels, positions in groups.items() if positions}
 
 
-def _entry(name: str, mean: float, sd: float) -> Entry:
+def _entry(name: str, mean: float, sd: float) -> TableCell:
     text = functools.partial(number, form=".3g" if name == "alpha" else ".3f")
-    return Entry(f"{text(mean)} ± {text(sd)}" if sd > 1e-12 else text(mean))
+    return TableCell(f"{text(mean)} ± {text(sd)}" if sd > 1e-12 else text(mean))

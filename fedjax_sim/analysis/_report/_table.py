@@ -14,7 +14,7 @@ from fedjax_sim.analysis._study import Labels, Study
 Row = Mapping[Any, Any]
 
 
-class Entry(NamedTuple):
+class TableCell(NamedTuple):
     text: str
     note: str = ""
     strong: bool = False
@@ -25,21 +25,21 @@ class Entry(NamedTuple):
 
 
 @dataclasses.dataclass
-class Table:
+class ReportTable:
     name: str
     """The stem of its files. Never a user's text."""
     title: str
     caption: str
     header: list[str]
-    body: list[list[Entry]]
+    body: list[list[TableCell]]
     stubs: int
     """How many columns, from the left, hold names rather than numbers."""
     data: pd.DataFrame
     """The unrounded numbers, for the CSV file."""
-    footer: list[list[Entry]] = dataclasses.field(default_factory=list)
+    footer: list[list[TableCell]] = dataclasses.field(default_factory=list)
 
 
-def mean_entry(row: Row, text: Callable[[float], str], missing: str = "undefined") -> Entry:
+def mean_entry(row: Row, text: Callable[[float], str], missing: str = "undefined") -> TableCell:
     """`mean ± sd` from a row of `summarise`, with a count of each kind of run that is not in the mean."""
     total = sum(row[count] for count in COUNTS)
     absent = {missing if count == "missing" else count: row[count] for count in COUNTS[1:] if row[count]}
@@ -47,10 +47,10 @@ def mean_entry(row: Row, text: Callable[[float], str], missing: str = "undefined
     warning = bool(row["diverged"] or row["failed"])
     if not row["trials"]:
         if len(absent) > 1:
-            return Entry("–", note, warning=warning)
-        return Entry(next(iter(absent)), f"{total} of {total}" if total > 1 else "", warning=warning)
+            return TableCell("–", note, warning=warning)
+        return TableCell(next(iter(absent)), f"{total} of {total}" if total > 1 else "", warning=warning)
     spread = "" if math.isnan(row["sd"]) else f" ± {text(row['sd'])}"
-    return Entry(text(row["mean"]) + spread, note, warning=warning)
+    return TableCell(text(row["mean"]) + spread, note, warning=warning)
 
 
 def with_interval(score: Score, value: float, low: float, high: float, *, signed: bool = False) -> str:
@@ -58,10 +58,10 @@ def with_interval(score: Score, value: float, low: float, high: float, *, signed
     return texts[0] if math.isnan(low) else "{} [{}, {}]".format(*texts)
 
 
-def verdict_entry(score: Score, row: Row, low: float, high: float) -> Entry:
+def verdict_entry(score: Score, row: Row, low: float, high: float) -> TableCell:
     """A paired `difference` with its interval and `verdict`."""
     verdict, text = row["verdict"], with_interval(score, row["difference"], low, high, signed=True)
-    return Entry(text, verdict, strong=verdict in ("better", "worse"), warning=verdict in ("diverged", "failed"))
+    return TableCell(text, verdict, strong=verdict in ("better", "worse"), warning=verdict in ("diverged", "failed"))
 
 
 def keyed(table: pd.DataFrame, keys: list[str]) -> dict[Labels, Row]:
@@ -69,14 +69,14 @@ def keyed(table: pd.DataFrame, keys: list[str]) -> dict[Labels, Row]:
 
 
 def arrange(
-    study: Study, entries: Mapping[Labels, Entry], heading: str
-) -> tuple[list[str], list[Labels], list[Labels], list[list[Entry]]]:
+    study: Study, entries: Mapping[Labels, TableCell], heading: str
+) -> tuple[list[str], list[Labels], list[Labels], list[list[TableCell]]]:
     """Lay out entries, keyed by `study.rows + study.columns`: the header, row labels, column labels and body."""
     split = len(study.rows)
     rows = study.in_order(study.rows, [labels[:split] for labels in entries])
     columns = study.in_order(study.columns, [labels[split:] for labels in entries])
     header = [*study.rows, *(describe(study.columns, labels) or heading for labels in columns)]
-    body = [[*map(Entry, row), *(entries.get(row + column, Entry("")) for column in columns)] for row in rows]
+    body = [[*map(TableCell, row), *(entries.get(row + column, TableCell("")) for column in columns)] for row in rows]
     return header, rows, columns, body
 
 

@@ -6,14 +6,14 @@ from fedjax_sim.analysis._report._canvas import Plot
 from fedjax_sim.analysis._report._comparison import paired_table
 from fedjax_sim.analysis._report._curves import curve_plots
 from fedjax_sim.analysis._report._measures import Measure, across_table, amounts, budget_table, job_measures
-from fedjax_sim.analysis._report._table import Table
+from fedjax_sim.analysis._report._table import ReportTable
 from fedjax_sim.analysis._report._timeline import timeline_plot
 from fedjax_sim.analysis._scores import TARGET, TIME, score_in
 from fedjax_sim.analysis._study import Study, timed
 from fedjax_sim.analysis._targets import has_clock, stated_target
 
 
-def time_section(study: Study) -> Iterator[Table | Plot | None]:
+def time_section(study: Study) -> Iterator[ReportTable | Plot | None]:
     if not any(map(has_clock, study.records)):
         return
     clocked = timed(study)
@@ -26,7 +26,7 @@ def time_section(study: Study) -> Iterator[Table | Plot | None]:
     yield timeline_plot(clocked)
 
 
-def _time_table(study: Study) -> Table:
+def _time_table(study: Study) -> ReportTable:
     score = score_in(study.runs)
     targets, times, totals = (study.runs[name].to_numpy(float) for name in (TARGET, TIME, "clock"))
     meaning = f"Time to target is the simulated time of the first evaluated model whose {score.name} meets the target."

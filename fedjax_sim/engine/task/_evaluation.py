@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fedjax_sim._errors import InputError
+from fedjax_sim._scores import nmae
 from fedjax_sim.algorithms._local_rule import Variables
 from fedjax_sim.engine._federation import Federation
 from fedjax_sim.engine.executor._store import targets
@@ -180,7 +181,7 @@ class Evaluator:
         raw = self._data.raw_y_test
         if raw is None or not rows.from_test:
             return {}
-        return {"raw_nmae": _scores.nmae(outputs.predicted, raw[rows.rows])}
+        return {"raw_nmae": nmae(outputs.predicted, raw[rows.rows])}
 
     def _run(self, variables: Variables, rows: Rows, threads: int, most: int | None = None) -> _Outputs:
         x, y = self.federation.inputs[rows.from_test], self._targets[rows.from_test]

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedjax_sim._errors import InputError, unknown
+from fedjax_sim._scores import choose_main
 from fedjax_sim.data import Dataset
 from fedjax_sim.partition import Clients
 
@@ -45,10 +46,9 @@ class ScoredRows:
     @property
     def main_score(self) -> str:
         """NMAE divides by the mean target, so it serves only where that is positive in every set of rows."""
-        if self._data.task != "regression":
-            return "accuracy"
         scored = (rows for rows in (self.test, self.validation, self.own) if rows)
-        return "nmae" if all(self.actual(rows).mean(dtype=np.float64) > 0 for rows in scored) else "mae"
+        has_nmae = all(self.actual(rows).mean(dtype=np.float64) > 0 for rows in scored)
+        return choose_main(regression=self._data.task == "regression", has_nmae=has_nmae)
 
     def actual(self, rows: Rows) -> np.ndarray:
         return (self._data.y_test if rows.from_test else self._data.y_train)[rows.rows]

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from fedjax_sim._scores import nmae
+
 CLASSIFICATION = ("accuracy", "balanced_accuracy", "macro_f1", "auroc", "auprc")
 REGRESSION = ("nmae", "mae", "rmse", "r2")
 
@@ -41,12 +43,6 @@ def regression(predicted: np.ndarray, actual: np.ndarray) -> dict[str, float]:
             "rmse": float(np.sqrt(squared)),
             "r2": float(1 - squared / variance) if np.ptp(actual) else np.nan,
         }
-
-
-def nmae(predicted: np.ndarray, actual: np.ndarray) -> float:
-    """The mean absolute error as a percentage of the mean target (Stadler et al. 2017)."""
-    level = actual.mean(dtype=np.float64)
-    return float(100 * np.abs(predicted - actual).mean() / level) if level > 0 else np.nan
 
 
 def _ranking(

@@ -8,9 +8,10 @@ from typing import Any
 
 from fedjax_sim import _files
 from fedjax_sim._errors import InputError
-from fedjax_sim.experiment._config import Config
+from fedjax_sim.experiment._config import as_plain
 from fedjax_sim.experiment._resuming import Earlier, Findings
-from fedjax_sim.experiment._sweeps._grid import Cell, Grid
+from fedjax_sim.experiment._sweeps._grid import Cell, Grid, ResolvedCell
+from fedjax_sim.experiment._written import Written
 from fedjax_sim.runs._conditions import Swept, conditions_of, swept_keys
 from fedjax_sim.runs._folder import locked, saved_summary, write_config, write_summary
 from fedjax_sim.runs._records import FORMAT, DamageError, has_started, read_versioned
@@ -20,8 +21,8 @@ def place(folder: Path, cell: Cell) -> Path:
     return folder / "runs" / cell.id
 
 
-def earlier_run(folder: Path, cell: Cell) -> Earlier:
-    return Earlier(place(folder, cell), cell.config, Path(cell.config["plugin_folder"]))
+def earlier_run(folder: Path, cell: ResolvedCell) -> Earlier:
+    return Earlier(place(folder, cell), cell.config, cell.config.folder)
 
 
 class Backlog:
@@ -40,8 +41,8 @@ class Backlog:
     def __init__(
         self,
         folder: Path,
-        wanted: Sequence[Cell],
-        others: Sequence[Cell],
+        wanted: Sequence[ResolvedCell],
+        others: Sequence[ResolvedCell],
         findings: Mapping[str, Findings],
         rerun_stale: bool,
     ) -> None:
@@ -58,18 +59,18 @@ class Backlog:
                 self.stale[cell.id] = change
             elif change or earlier.identity is None:
                 self._from_scratch.add(cell.id)
-                self.rounds_left[cell.id] = cell.config["rounds"]
+                self.rounds_left[cell.id] = cell.config.rounds
             elif not earlier.is_finished():
-                self.rounds_left[cell.id] = cell.config["rounds"] - earlier.rounds_run
+                self.rounds_left[cell.id] = cell.config.rounds - earlier.rounds_run
         for cell in others:
             earlier = earlier_run(folder, cell)
             if change := earlier.other_settings() or earlier.staleness(findings[cell.id]):
                 self.stale[cell.id] = change
 
-    def status(self, cell: Cell) -> str:
+    def status(self, cell: ResolvedCell) -> str:
         return "to run" if cell.id in self.rounds_left else "stale" if cell.id in self.stale else "finished"
 
-    def save(self, raw: Config, whole: Grid, drop_checkpoints: bool) -> None:
+    def save(self, raw: Written, whole: Grid, drop_checkpoints: bool) -> None:
         """Clear the runs that start again, and list in sweep.json what each cell of `whole` should now hold."""
         folder, swept, before = self._folder, swept_keys(raw), _entries(self._folder)
         for cell in self._wanted:
@@ -92,9 +93,11 @@ class Backlog:
         if cell.id not in self._cells:
             return {"stale": "its settings are no longer valid"}
         config, findings = self._cells[cell.id].config, self._findings[cell.id]
-        entry = {"rounds": config["rounds"], "stale": self.stale.get(cell.id)}
+        entry = {"rounds": config.rounds, "stale": self.stale.get(cell.id)}
         if "rows" in findings:
-            return entry | {"conditions": conditions_of(config, findings["checksums"], findings["rows"], swept)}
+            return entry | {
+                "conditions": conditions_of(as_plain(config), findings["checksums"], findings["rows"], swept)
+            }
         if cell.id in self.rounds_left:  # a plug-in crashed, and will again in the run
             return entry
         # It cannot be set up now, perhaps for want of its data, so what was last known of it stands.
@@ -105,13 +108,13 @@ class Backlog:
         }
 
 
-def record_failure(folder: Path, cell: Cell, cause: str) -> None:
+def record_failure(folder: Path, cell: ResolvedCell, cause: str) -> None:
     """For a run that could not record its own, such as one whose worker died."""
     run = place(folder, cell)
     with contextlib.suppress(InputError), locked(run):  # if another process holds the folder, it is not ours to write
         if not (summary := saved_summary(run)):
-            write_config(run, "run", cell.config)
-        blank: dict[str, Any] = {"rounds": cell.config["rounds"], "final": None, "best": None, "skew": {}}
+            write_config(run, "run", as_plain(cell.config))
+        blank: dict[str, Any] = {"rounds": cell.config.rounds, "final": None, "best": None, "skew": {}}
         write_summary(run, blank | summary | {"status": "failed", "error": cause})
 
 

@@ -21,8 +21,8 @@ from fedjax_sim import _files
 from fedjax_sim._errors import InputError, WriteError, import_extra
 from fedjax_sim.experiment import _plugins
 from fedjax_sim.experiment._build import Builder
-from fedjax_sim.experiment._config import plugin_names
-from fedjax_sim.experiment._sweeps._jobs import Job, OnRound, Reply, perform
+from fedjax_sim.experiment._config import as_plain, plugin_names
+from fedjax_sim.experiment._sweeps._requests import OnRound, Reply, Request, perform
 from fedjax_sim.runs._folder import RUN_FILES, locked, write_config
 from fedjax_sim.runs._records import checkpoint_folders, has_started
 
@@ -50,18 +50,18 @@ class Cluster:
     def size(self) -> int:
         return max(self._threads(), 1)
 
-    def map(self, jobs: Sequence[Job], on_round: OnRound) -> Iterator[tuple[int, Reply]]:
-        """Each job's position and reply, as they finish."""
-        waiting = list(reversed(range(len(jobs))))
+    def map(self, requests: Sequence[Request], on_round: OnRound) -> Iterator[tuple[int, Reply]]:
+        """Each request's position and reply, as they finish."""
+        waiting = list(reversed(range(len(requests))))
         running: dict[Any, int] = {}
         finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         while waiting or running:
             few = 2 * self._threads()
-            # Only a few runs' files are out at once, which bounds the memory. Jobs without any are small, and their
+            # Only a few runs' files are out at once, which bounds the memory. Requests without any are small, and their
             # number tells an adaptive cluster how far to grow.
-            while waiting and len(running) < max(few, 2) + (0 if _has_files(jobs[waiting[-1]]) else _QUEUED):
+            while waiting and len(running) < max(few, 2) + (0 if _has_files(requests[waiting[-1]]) else _QUEUED):
                 i = waiting.pop()
-                running[future := self._submit(jobs[i])] = i
+                running[future := self._submit(requests[i])] = i
                 future.add_done_callback(finished.put)
             try:
                 future = finished.get(timeout=1)
@@ -75,9 +75,9 @@ class Cluster:
                 reply, files = {"error": f"{type(error).__name__}: {error}"}, {}
             future.release()  # or Dask would compute it again if the worker that holds it dies
             if files:
-                _receive(files, jobs[i])
+                _receive(files, requests[i])
             if reply.get("status") == "running":
-                on_round(jobs[i], reply["round"])
+                on_round(requests[i], reply["round"])
                 waiting.append(i)
             else:
                 yield i, reply
@@ -101,29 +101,29 @@ class Cluster:
             _log.warning("waiting for workers: the Dask scheduler at %s has none", self._address)
         return threads
 
-    def _submit(self, job: Job) -> Any:
-        folder = Path(job.config["plugin_folder"])
-        modules = (name.partition(":")[0] for name in plugin_names(job.config))
+    def _submit(self, request: Request) -> Any:
+        folder = request.config.folder
+        modules = (name.partition(":")[0] for name in plugin_names(request.config))
         plugins = {name: source for module in modules for name, source in _plugins.sources(module, folder).items()}
-        files = dict(_contents(Path(job.out))) if job.kind == "run" else {}
+        files = dict(_contents(Path(request.out))) if request.kind == "run" else {}
         # As one opaque call, since Dask would look for tasks and keys inside the arguments.
-        task = functools.partial(_on_worker, self._token, job, plugins, files)
-        return self._client.submit(task, key=f"fedjax-sim-{job.kind}-{uuid.uuid4().hex}", priority=int(bool(files)))
+        task = functools.partial(_on_worker, self._token, request, plugins, files)
+        return self._client.submit(task, key=f"fedjax-sim-{request.kind}-{uuid.uuid4().hex}", priority=int(bool(files)))
 
 
-def _has_files(job: Job) -> bool:
-    return job.kind == "run" and has_started(Path(job.out))
+def _has_files(request: Request) -> bool:
+    return request.kind == "run" and has_started(Path(request.out))
 
 
-def _receive(files: Changes, job: Job) -> None:
-    folder = Path(job.out)
+def _receive(files: Changes, request: Request) -> None:
+    folder = Path(request.out)
     with locked(folder):
         _unpack(files, folder)
         if files.get("config.yaml"):  # it has been written again, so it names the worker's scratch folder as its place
-            write_config(folder, "run", job.config)
+            write_config(folder, "run", as_plain(request.config))
 
 
-def _on_worker(token: str, job: Job, plugins: Files, files: Files) -> tuple[Reply, Changes]:
+def _on_worker(token: str, request: Request, plugins: Files, files: Files) -> tuple[Reply, Changes]:
     with _LOCK:
         builder = _builder(token)
         assert builder.plugin_folder
@@ -134,7 +134,7 @@ def _on_worker(token: str, job: Job, plugins: Files, files: Files) -> tuple[Repl
                 scratch.write_bytes(source)
     with tempfile.TemporaryDirectory() as scratch_folder:
         _unpack(files, Path(scratch_folder))
-        reply = perform(job._replace(out=scratch_folder), builder, lambda round: None, pause=True)
+        reply = perform(request._replace(out=scratch_folder), builder, lambda round: None, pause=True)
         return reply, {name: None if now == files.get(name) else now for name, now in _contents(Path(scratch_folder))}
 
 

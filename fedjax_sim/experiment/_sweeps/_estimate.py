@@ -3,17 +3,18 @@
 import json
 from collections.abc import Callable, Sequence
 
-from fedjax_sim.experiment._config import Config
-from fedjax_sim.experiment._sweeps._jobs import Job, Reply
+from fedjax_sim._part_names import METHOD_KEYS
+from fedjax_sim.experiment._config import Config, as_plain
+from fedjax_sim.experiment._sweeps._requests import Reply, Request
 
 
 def estimate(
-    configs: Sequence[Config], rounds_left: Sequence[int], perform: Callable[[list[Job]], list[Reply]]
+    configs: Sequence[Config], rounds_left: Sequence[int], perform: Callable[[list[Request]], list[Reply]]
 ) -> list[float]:
     """Seconds of one worker for each run; NaN where its trial failed."""
     kinds = [_kind(config) for config in configs]
     examples = dict(zip(kinds, configs, strict=True))
-    timings = dict(zip(examples, perform([Job("time", config) for config in examples.values()]), strict=True))
+    timings = dict(zip(examples, perform([Request("time", config) for config in examples.values()]), strict=True))
     compiled: set[str] = set()
     seconds = []
     for kind, rounds in zip(kinds, rounds_left, strict=True):
@@ -34,6 +35,6 @@ def _kind(config: Config) -> str:
             return section
         return {k: without_rates(v) for k, v in section.items() if k == "fraction" or not isinstance(v, float)}
 
-    keys = ("algorithm", "protocol", "selection", "preaggregator", "aggregator", "client", "evaluation", "engine")
-    sizes = [config["data"], config["model"], config["partition"].get("clients"), config["holdout"]]
-    return json.dumps([*sizes, *(without_rates(config[key]) for key in keys)])
+    sizes = [config.data, config.model, config.partition.options.get("clients"), config.holdout]
+    work = [*(getattr(config, key) for key in METHOD_KEYS), config.client, config.evaluation, config.engine]
+    return json.dumps([*as_plain(sizes), *map(without_rates, as_plain(work))])

@@ -7,16 +7,20 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import options_of
+from fedjax_sim._part_names import NAMED_PARTS
 from fedjax_sim.analysis._axes import label_text
 from fedjax_sim.data._catalogue import SOURCES
 from fedjax_sim.experiment import _overrides
-from fedjax_sim.experiment._config import Config, listed, resolve
+from fedjax_sim.experiment._config import Config
+from fedjax_sim.experiment._resolving import resolve
 from fedjax_sim.experiment._sections import SECTIONS
+from fedjax_sim.experiment._written import Written, listed
 
 MOST_CELLS = 100_000
 _LONGEST_NAME = 120
@@ -25,13 +29,19 @@ _TAKE_SPLIT_BY = [name for name, source in SOURCES.items() if "split_by" in opti
 Labels = dict[str, Any]
 
 
-class Cell(NamedTuple):
+@dataclass(frozen=True)
+class Cell:
     id: str
     labels: Labels
-    config: Config
+    written: Written
 
     def __str__(self) -> str:
         return ", ".join(f"{key}={label}" for key, label in self.labels.items())
+
+
+@dataclass(frozen=True)
+class ResolvedCell(Cell):
+    config: Config
 
 
 class Grid(NamedTuple):
@@ -45,7 +55,7 @@ class _Point(NamedTuple):
     overrides: dict[str, Any]
 
 
-def outline(raw: Config) -> Grid:
+def outline(raw: Written) -> Grid:
     """The cells with their configs as written, which needs no JAX."""
     shared = {key: value for key, value in raw.items() if key not in ("sweep", "tune")}
     axes = _axes(raw.get("sweep"), "sweep")
@@ -97,24 +107,24 @@ def selected(grid: Grid, only: Mapping[str, Any]) -> list[Cell]:
     return cells
 
 
-def resolved(grid: Grid, base: Path) -> Grid:
-    def check(cell: Cell) -> Cell:
+def resolved(grid: Grid, base: Path) -> list[ResolvedCell]:
+    def check(cell: Cell) -> ResolvedCell:
         try:
-            config = resolve(cell.config, base)
+            config = resolve(cell.written, base)
         except InputError as error:
             raise InputError(f"{error} (in the cell {cell})") from None
-        if grid.tuned and not config["holdout"]["validation"]:
+        if grid.tuned and not config.holdout.validation:
             raise InputError("tuning picks by validation score, never by the test set: set holdout.validation")
-        return cell._replace(config=config)
+        return ResolvedCell(cell.id, cell.labels, cell.written, config)
 
-    return grid._replace(cells=[check(cell) for cell in grid.cells])
+    return [check(cell) for cell in grid.cells]
 
 
 def _same_inputs(cells: list[Cell]) -> Iterator[Cell]:
     """A column that any cell splits its clients by is an input in no cell that reads the same source."""
 
-    def section(cell: Cell, key: str) -> Config:
-        return given if isinstance(given := cell.config.get(key), dict) else {"name": given}
+    def section(cell: Cell, key: str) -> Written:
+        return given if isinstance(given := cell.written.get(key), dict) else {"name": given}
 
     def source(cell: Cell) -> str:
         return repr([section(cell, "data").get(key) for key in ("name", "path", "dataset")])
@@ -131,7 +141,7 @@ def _same_inputs(cells: list[Cell]) -> Iterator[Cell]:
         else:
             split_by = listed(data.get("split_by"))
             split_by = split_by + [column for column in wanted if column not in split_by]
-            yield cell._replace(config=cell.config | {"data": data | {"split_by": split_by}})
+            yield replace(cell, written=cell.written | {"data": data | {"split_by": split_by}})
 
 
 def _axes(section: Any, where: str) -> dict[str, list[_Point]]:
@@ -179,14 +189,14 @@ def _combinations(axes: dict[str, list[_Point]]) -> Iterator[tuple[Labels, dict[
         yield {axis: point.label for axis, point in zip(axes, points, strict=True)}, overrides
 
 
-def _names(config: Config) -> Iterator[str]:
-    for key in ("algorithm", "protocol", "selection", "preaggregator", "aggregator", "server"):
+def _names(config: Written) -> Iterator[str]:
+    for key in ("algorithm", *NAMED_PARTS):
         section = config.get(key, "fedavg" if key == "algorithm" else None)
         if name := section.get("name") if isinstance(section, dict) else section:
             yield str(name)
 
 
-def _cell(labels: Labels, config: Config) -> Cell:
+def _cell(labels: Labels, config: Written) -> Cell:
     # The name is for people. The digest keeps apart labels that read alike once made safe for any file system.
     digest = hashlib.sha256(repr(sorted((key, _canonical(v)) for key, v in labels.items())).encode()).hexdigest()[:8]
     words = (

@@ -1,6 +1,6 @@
-"""Worker processes on this machine, each on cores of its own. One that dies is replaced, and its job tried again.
+"""Worker processes on this machine, each on cores of its own. One that dies is replaced, and its request tried again.
 
-They are plain subprocesses: a standard pool fails every job when one worker dies, and imports the caller's script.
+They are plain subprocesses: a standard pool fails every request when one worker dies, and imports the caller's script.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Self
 
 from fedjax_sim._errors import InputError
-from fedjax_sim.experiment._sweeps._jobs import Job, OnRound, Reply
+from fedjax_sim.experiment._sweeps._requests import OnRound, Reply, Request
 
 _ATTEMPTS = 3
 
@@ -35,9 +35,9 @@ class Processes:
             self._idle.put(slot)
         self._threads = ThreadPoolExecutor(self.size)
 
-    def map(self, jobs: Sequence[Job], on_round: OnRound) -> Iterator[tuple[int, Reply]]:
-        """Each job's position and reply, as they finish."""
-        futures = {self._threads.submit(self._perform, job, on_round): i for i, job in enumerate(jobs)}
+    def map(self, requests: Sequence[Request], on_round: OnRound) -> Iterator[tuple[int, Reply]]:
+        """Each request's position and reply, as they finish."""
+        futures = {self._threads.submit(self._perform, request, on_round): i for i, request in enumerate(requests)}
         for future in as_completed(futures):
             yield futures[future], future.result()
 
@@ -53,11 +53,11 @@ class Processes:
         for slot in self._slots:
             slot.close()
 
-    def _perform(self, job: Job, on_round: OnRound) -> Reply:
+    def _perform(self, request: Request, on_round: OnRound) -> Reply:
         slot = self._idle.get()
         try:
             for _ in range(_ATTEMPTS):
-                if (reply := slot.perform(job, on_round)) is not None:
+                if (reply := slot.perform(request, on_round)) is not None:
                     return reply
                 status = slot.close()
                 if self._closing.is_set():
@@ -91,15 +91,15 @@ class _Slot:
         except OSError as error:
             raise InputError(f"cannot start a worker process: {error}") from None
 
-    def perform(self, job: Job, on_round: OnRound) -> Reply | None:
+    def perform(self, request: Request, on_round: OnRound) -> Reply | None:
         """None if the worker died."""
         assert self._process.stdin and self._process.stdout
         with contextlib.suppress(OSError, ValueError):
-            print(job.to_line(), file=self._process.stdin, flush=True)
+            print(request.to_line(), file=self._process.stdin, flush=True)
             for line in self._process.stdout:
                 if "progress" not in (message := json.loads(line)):
                     return message
-                on_round(job, message["progress"])
+                on_round(request, message["progress"])
         return None
 
     def dismiss(self) -> None:

@@ -15,7 +15,7 @@ from fedjax_sim.experiment import _format_1
 from fedjax_sim.experiment._identity import Identity, changed_input, changed_setting, settings_of, shortened
 from fedjax_sim.experiment._resuming import Findings
 from fedjax_sim.experiment._sweeps._backlog import earlier_run
-from fedjax_sim.experiment._sweeps._grid import Cell, Grid
+from fedjax_sim.experiment._sweeps._grid import Cell, Grid, ResolvedCell
 from fedjax_sim.runs._records import ENDED
 from fedjax_sim.runs._sweep_records import read_sweep
 
@@ -24,11 +24,10 @@ _DIGITS = 6  # significant, in the details; results.csv keeps more, so that pair
 
 
 class Record:
-    """`grid` holds the cells as written. Reading changes nothing on disk; `add` does."""
+    """Reading changes nothing on disk; `add` does."""
 
     def __init__(self, folder: Path, grid: Grid) -> None:
         self._folder, self._grid = folder, grid
-        self._written = {cell.id: cell.config for cell in grid.cells}
         self._keys = [column_of(key) for key in dict.fromkeys([*grid.axes, *grid.tuned])]
         results = self._read("results.csv", needs=("run", "settings"))
         for name in _DETAILS.values():
@@ -38,8 +37,8 @@ class Record:
         self._recorded = dict(zip(self._results["run"], self._results["settings"], strict=True))
 
     def lacks(
-        self, cells: Sequence[Cell], findings: Mapping[str, Findings], out: Path, rerun_stale: bool
-    ) -> list[Cell]:
+        self, cells: Sequence[ResolvedCell], findings: Mapping[str, Findings], out: Path, rerun_stale: bool
+    ) -> list[ResolvedCell]:
         """Those of `cells` that it does not hold. With `rerun_stale` that includes those that it holds out of date."""
         for cell in cells:
             if cell.id not in self._recorded:
@@ -58,24 +57,22 @@ class Record:
                 del self._recorded[cell.id]
         return [cell for cell in cells if cell.id not in self._recorded]
 
-    def other_settings(self, cell: Cell) -> str | None:
+    def other_settings(self, cell: ResolvedCell) -> str | None:
         """How a recorded run's settings differ from those of `cell`, in words."""
         saved = self._recorded[cell.id]
         if not saved.startswith("{"):
-            return (
-                None if saved == _format_1.fingerprint(self._written[cell.id]) else "as an earlier release wrote them"
-            )
+            return None if saved == _format_1.fingerprint(cell.written) else "as an earlier release wrote them"
         before = json.loads(saved)
-        if before["rounds"] != cell.config["rounds"]:
-            return f"rounds was {before['rounds']} and is now {cell.config['rounds']}"
-        return changed_setting(before["settings"], cell.config, Path(cell.config["plugin_folder"]))
+        if before["rounds"] != cell.config.rounds:
+            return f"rounds was {before['rounds']} and is now {cell.config.rounds}"
+        return changed_setting(before["settings"], cell.config, cell.config.folder)
 
     def rows(self, cells: Sequence[Cell]) -> pd.DataFrame:
         """The results of those of `cells` that it holds."""
         held = [cell.id for cell in cells if cell.id in self._recorded]
         return self._results[self._results["run"].isin(held)].drop(columns="settings")
 
-    def add(self, out: Path, cells: Sequence[Cell], findings: Mapping[str, Findings]) -> None:
+    def add(self, out: Path, cells: Sequence[ResolvedCell], findings: Mapping[str, Findings]) -> None:
         """Take in those of `cells` that have finished in the sweep folder `out`."""
         sweep, wanted = read_sweep(out), {cell.id: cell for cell in cells if cell.id not in self._recorded}
         table = tabulate(sweep)[0]
@@ -84,7 +81,7 @@ class Record:
             return
         # Nothing that is kept may depend on which rivals have run in `out`, as the shared target and the baseline do.
         runs = {cell.id: cell.run for cell in sweep.cells if cell.run}
-        rivals = len({setting_of(cell.config, "algorithm") for cell in self._grid.cells}) > 1
+        rivals = len({setting_of(cell.written, "algorithm") for cell in self._grid.cells}) > 1
         new = new.drop(columns=["stale", "rounds_to_shared_accuracy"]).assign(
             centralised=[rivals and setting_of(runs[run].config, "algorithm") == BASELINE for run in new["run"]],
             settings=[identity_text(wanted[run], findings[run]) for run in new["run"]],
@@ -99,7 +96,7 @@ class Record:
         self._recorded |= dict(zip(new["run"], new["settings"], strict=True))
         _files.write_csv(self._folder / "results.csv", self._results, 2 * _DIGITS)
 
-    def _staleness(self, cell: Cell, findings: Findings, out: Path) -> str | None:
+    def _staleness(self, cell: ResolvedCell, findings: Findings, out: Path) -> str | None:
         saved = self._recorded[cell.id]
         if saved.startswith("{"):
             return changed_input(json.loads(saved)["checksums"], shortened(findings["checksums"]))
@@ -111,7 +108,7 @@ class Record:
         if not self._grid.tuned:
             return results
         labels = [{column_of(key): label for key, label in cell.labels.items()} for cell in self._grid.cells]
-        grid = pd.DataFrame(labels, columns=self._keys).assign(run=list(self._written))
+        grid = pd.DataFrame(labels, columns=self._keys).assign(run=[cell.id for cell in self._grid.cells])
         grid = grid.merge(results.drop(columns=self._keys), "left", "run").fillna({"status": "pending"})
         axes = [column_of(axis) for axis in self._grid.axes if axis != "seed"]
         choices = choose(grid, axes, [*map(column_of, self._grid.tuned)])
@@ -131,10 +128,10 @@ class Record:
         return table
 
 
-def identity_text(cell: Cell, findings: Findings) -> str:
-    settings = settings_of(cell.config, Path(cell.config["plugin_folder"]))
+def identity_text(cell: ResolvedCell, findings: Findings) -> str:
+    settings = settings_of(cell.config, cell.config.folder)
     identity = Identity(settings, shortened(findings["checksums"]))
-    return json.dumps(identity._asdict() | {"rounds": cell.config["rounds"]}, separators=(",", ":"))
+    return json.dumps(identity._asdict() | {"rounds": cell.config.rounds}, separators=(",", ":"))
 
 
 def _is_whole(saved: object) -> bool:

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -16,8 +16,8 @@ from fedjax_sim import _files
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Count, check_value
 from fedjax_sim.analysis import results
-from fedjax_sim.experiment import _config, _overrides
-from fedjax_sim.experiment._build import Builder
+from fedjax_sim.experiment import _overrides, _written
+from fedjax_sim.experiment._config import as_plain
 from fedjax_sim.experiment._identity import code_checksums
 from fedjax_sim.experiment._interrupts import interruptible
 from fedjax_sim.experiment._progress import display
@@ -25,14 +25,15 @@ from fedjax_sim.experiment._resuming import Findings
 from fedjax_sim.experiment._sweeps._backlog import Backlog, earlier_run, place, record_failure
 from fedjax_sim.experiment._sweeps._cluster import Cluster
 from fedjax_sim.experiment._sweeps._estimate import estimate
-from fedjax_sim.experiment._sweeps._grid import Cell, Grid, outline, resolved, selected
-from fedjax_sim.experiment._sweeps._jobs import Job, Reply
+from fedjax_sim.experiment._sweeps._grid import Cell, Grid, ResolvedCell, outline, resolved, selected
 from fedjax_sim.experiment._sweeps._processes import Processes, available_cores
 from fedjax_sim.experiment._sweeps._record import Record
+from fedjax_sim.experiment._sweeps._requests import Reply, Request
 from fedjax_sim.runs._folder import locked, require_ours
 from fedjax_sim.runs._records import has_started
 
 Workers = Processes | Cluster
+AnyCell = TypeVar("AnyCell", bound=Cell)
 
 _QUICK_TO_READ = 200  # runs, in about two seconds
 
@@ -40,7 +41,7 @@ _log = logging.getLogger("fedjax_sim")
 
 
 def sweep(
-    config: _config.Source,
+    config: _written.ConfigSource,
     out: str | os.PathLike[str],
     overrides: Mapping[str, Any] | None = None,
     *,
@@ -68,11 +69,11 @@ def sweep(
         drop_checkpoints: delete each run's checkpoint, and so its model, when it finishes.
         progress: show progress on stderr; by default only on a terminal or in a notebook.
     """
-    (written, base), changes = _config.read(config), _config.plain(overrides or {})
+    (written, base), changes = _written.read(config), _written.plain(overrides or {})
     raw = _overrides.apply(written, changes)
     folder, whole = Path(out).absolute(), outline(raw)
     _require_effect(changes, whole)
-    asked = selected(whole, _config.plain(only or {}))
+    chosen = selected(whole, _written.plain(only or {}))
     require_ours(folder, "sweep")
     if record is not None and Path(record).resolve() == folder.resolve():
         raise InputError("the record needs a folder of its own, apart from --out")
@@ -80,7 +81,7 @@ def sweep(
         for held in [] if dry_run else [folder] if record is None else [folder, Path(record)]:
             stack.enter_context(locked(held))
         kept = None if record is None else Record(Path(record), whole)
-        to_run: list[Cell] = []
+        to_run: list[ResolvedCell] = []
 
         def tabulate() -> pd.DataFrame:
             table = results(folder)
@@ -90,8 +91,8 @@ def sweep(
             return table
 
         try:
-            with _start(workers, scheduler, len(asked)) as pool:
-                asked = resolved(whole._replace(cells=asked), base).cells  # while the workers start
+            with _start(workers, scheduler, len(chosen)) as pool:
+                asked = resolved(whole._replace(cells=chosen), base)  # while the workers start
                 others = _other_started_cells(whole, asked, folder, base)
                 findings = _check(asked, others, folder, pool, progress)
                 wanted = kept.lacks(asked, findings, folder, rerun_stale) if kept else asked
@@ -115,25 +116,25 @@ def sweep(
         return _rows_of(asked, tabulate(), kept)
 
 
-def _other_started_cells(whole: Grid, asked: list[Cell], folder: Path, base: Path) -> list[Cell]:
+def _other_started_cells(whole: Grid, asked: list[ResolvedCell], folder: Path, base: Path) -> list[ResolvedCell]:
     """Those that `only` leaves out, but that stay in the folder's table. One whose config is refused does not."""
     found = []
     for cell in _started(_without(whole.cells, asked), folder):
         with contextlib.suppress(InputError):
-            found += resolved(whole._replace(cells=[cell]), base).cells
+            found += resolved(whole._replace(cells=[cell]), base)
     return found
 
 
-def _without(cells: list[Cell], some: list[Cell]) -> list[Cell]:
+def _without(cells: list[AnyCell], some: Sequence[Cell]) -> list[AnyCell]:
     ids = {cell.id for cell in some}
     return [cell for cell in cells if cell.id not in ids]
 
 
-def _started(cells: list[Cell], folder: Path) -> list[Cell]:
+def _started(cells: list[AnyCell], folder: Path) -> list[AnyCell]:
     return [cell for cell in cells if has_started(place(folder, cell))]
 
 
-def _rows_of(cells: list[Cell], table: pd.DataFrame, kept: Record | None) -> pd.DataFrame:
+def _rows_of(cells: list[ResolvedCell], table: pd.DataFrame, kept: Record | None) -> pd.DataFrame:
     """A row for each cell, from the sweep's folder or else from the record."""
     here = set(table["run"])
     if kept and (elsewhere := [cell for cell in cells if cell.id not in here]):
@@ -146,7 +147,7 @@ def _require_effect(overrides: Mapping[str, Any], grid: Grid) -> None:
     for key, value in overrides.items():
         if key.split(".")[0] in ("sweep", "tune"):
             continue
-        lost = sum(not _overrides.holds(cell.config, key, value) for cell in grid.cells)
+        lost = sum(not _overrides.holds(cell.written, key, value) for cell in grid.cells)
         if lost == len(grid.cells):
             raise InputError(f"setting {key} would do nothing, as the axes replace it; set sweep.AXIS=[...] instead")
         if lost:
@@ -162,45 +163,43 @@ def _start(workers: int | None, scheduler: str | None, cells: int) -> Workers:
     return Cluster(scheduler) if scheduler else Processes(min(workers or cores, max(cells, 1)))
 
 
-def _by_data(cells: Sequence[Cell]) -> list[Cell]:
+def _by_data(cells: Sequence[ResolvedCell]) -> list[ResolvedCell]:
     """Those on one dataset together, as a worker keeps only the last that it read."""
-    groups: dict[str, list[Cell]] = {}
+    groups: dict[str, list[ResolvedCell]] = {}
     for cell in cells:
-        groups.setdefault(json.dumps(cell.config["data"]), []).append(cell)
+        groups.setdefault(json.dumps(as_plain(cell.config.data)), []).append(cell)
     return [cell for group in groups.values() for cell in group]
 
 
-def _perform(pool: Workers, jobs: list[Job], verb: str, progress: bool | None) -> Iterator[tuple[int, Reply]]:
-    with display(len(jobs), None if progress else progress, transient=True) as show:
-        for done, finished in enumerate(pool.map(jobs, lambda job, round: None), 1):
-            show(done, f"{verb} {done}/{len(jobs)}")
+def _perform(pool: Workers, requests: list[Request], verb: str, progress: bool | None) -> Iterator[tuple[int, Reply]]:
+    with display(len(requests), None if progress else progress, transient=True) as show:
+        for done, finished in enumerate(pool.map(requests, lambda request, round: None), 1):
+            show(done, f"{verb} {done}/{len(requests)}")
             yield finished
 
 
 def _check(
-    asked: list[Cell], others: list[Cell], folder: Path, pool: Workers, progress: bool | None
+    asked: list[ResolvedCell], others: list[ResolvedCell], folder: Path, pool: Workers, progress: bool | None
 ) -> dict[str, Findings]:
     """Set up every cell without training it, and return what that shows, by id."""
     for cell in asked:
         earlier_run(folder, cell).require_same_settings()
     cells, optional, findings = _by_data([*asked, *others]), {cell.id for cell in others}, {}
-    for i, reply in _perform(pool, [Job("check", cell.config) for cell in cells], "checking", progress):
+    for i, reply in _perform(pool, [Request("check", cell.config) for cell in cells], "checking", progress):
         if "refused" in reply and cells[i].id not in optional:
             raise InputError(f"{reply['refused']} (in the cell {cells[i]})")
         # A plug-in that crashes here will do so again in its run, which records the cause.
         config = cells[i].config
-        findings[cells[i].id] = reply | {
-            "checksums": reply.get("checksums") or code_checksums(config, Builder().folder(config))
-        }
+        findings[cells[i].id] = reply | {"checksums": reply.get("checksums") or code_checksums(config, config.folder)}
     return findings
 
 
 def _plan(
-    asked: list[Cell], to_run: list[Cell], backlog: Backlog, pool: Workers, progress: bool | None
+    asked: list[ResolvedCell], to_run: list[ResolvedCell], backlog: Backlog, pool: Workers, progress: bool | None
 ) -> pd.DataFrame:
-    def perform(jobs: list[Job]) -> list[Reply]:
-        replies = dict(_perform(pool, jobs, "timing", progress))
-        return [replies[i] for i in range(len(jobs))]
+    def perform(requests: list[Request]) -> list[Reply]:
+        replies = dict(_perform(pool, requests, "timing", progress))
+        return [replies[i] for i in range(len(requests))]
 
     estimates = estimate([cell.config for cell in to_run], [backlog.rounds_left[cell.id] for cell in to_run], perform)
     seconds = dict(zip((cell.id for cell in to_run), estimates, strict=True))
@@ -213,7 +212,7 @@ def _plan(
 
 
 def _run(
-    cells: list[Cell],
+    cells: list[ResolvedCell],
     left: dict[str, int],
     findings: dict[str, Findings],
     folder: Path,
@@ -222,26 +221,28 @@ def _run(
     progress: bool | None,
     tabulate: Callable[[], object],
 ) -> None:
-    jobs = [Job("run", cell.config, str(place(folder, cell)), keep, findings[cell.id]["checksums"]) for cell in cells]
+    requests = [
+        Request("run", cell.config, str(place(folder, cell)), keep, findings[cell.id]["checksums"]) for cell in cells
+    ]
     total, remaining, finished, lock = sum(left.values()), dict(left), 0, threading.Lock()
     done, next_table = 0, time.monotonic() + 5
-    with display(total, progress if jobs else False) as show:
+    with display(total, progress if requests else False) as show:
 
-        def on_round(job: Job, round: int) -> None:
+        def on_round(request: Request, round: int) -> None:
             nonlocal done
-            name = Path(job.out).name
+            name = Path(request.out).name
             with lock:
-                now = min(job.config["rounds"] - round, left[name])
+                now = min(request.config.rounds - round, left[name])
                 done, remaining[name] = done + remaining[name] - now, now
-                show(done, f"{finished}/{len(jobs)} runs")
+                show(done, f"{finished}/{len(requests)} runs")
 
-        show(0, f"0/{len(jobs)} runs")
-        for i, reply in pool.map(jobs, on_round):
+        show(0, f"0/{len(requests)} runs")
+        for i, reply in pool.map(requests, on_round):
             finished += 1
             if cause := reply.get("error") or reply.get("refused"):
                 _log.warning("failed: %s: %s", cells[i], cause)
                 record_failure(folder, cells[i], cause)
-            on_round(jobs[i], jobs[i].config["rounds"])
+            on_round(requests[i], requests[i].config.rounds)
             if (started := time.monotonic()) > next_table:
                 tabulate()
                 next_table = started + max(10, 100 * (time.monotonic() - started))

@@ -1,4 +1,4 @@
-"""A worker process: reads jobs from its standard input and answers on its standard output, a line each."""
+"""A worker process: reads requests from its standard input and answers on its standard output, a line each."""
 
 import json
 import os
@@ -16,14 +16,14 @@ def main() -> None:
     if hasattr(os, "sched_setaffinity"):  # first of all, so that every later thread inherits it
         os.sched_setaffinity(0, cores)
     # Whatever a plug-in prints goes to stderr, and whatever it reads is empty.
-    requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w", buffering=1)
+    incoming, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    jobs: queue.SimpleQueue[str] = queue.SimpleQueue()
+    requests: queue.SimpleQueue[str] = queue.SimpleQueue()
 
     def listen() -> None:
-        for line in requests:
-            jobs.put(line)
+        for line in incoming:
+            requests.put(line)
         # The sweep has ended or was killed. A run under way gets a moment to save itself.
         if hasattr(signal, "pthread_kill"):  # to the main thread itself, which wakes it from any wait
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
@@ -39,7 +39,7 @@ def main() -> None:
     set_up_own_process()
     import fedjax_sim.experiment._run  # noqa: F401 (while the sweep is still reading its config)
     from fedjax_sim.experiment._build import Builder
-    from fedjax_sim.experiment._sweeps._jobs import Job, perform
+    from fedjax_sim.experiment._sweeps._requests import Request, perform
 
     builder, reported = Builder(threads=len(cores)), 0.0
 
@@ -50,7 +50,7 @@ def main() -> None:
             print(json.dumps({"progress": round}), file=replies)
 
     while True:
-        print(json.dumps(perform(Job.from_line(jobs.get()), builder, on_round)), file=replies)
+        print(json.dumps(perform(Request.from_line(requests.get()), builder, on_round)), file=replies)
 
 
 if __name__ == "__main__":

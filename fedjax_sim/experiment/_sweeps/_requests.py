@@ -1,10 +1,11 @@
-"""What a worker does with one cell. Jobs and replies hold plain values only, so they travel anywhere."""
+"""What a worker does with one cell. Requests and replies hold plain values only, so they travel anywhere."""
 
 import base64
 import pickle
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -16,7 +17,7 @@ from fedjax_sim.experiment._identity import Checksums, checksums_of, code_checks
 Reply = dict[str, Any]
 
 
-class Job(NamedTuple):
+class Request(NamedTuple):
     kind: Literal["check", "time", "run"]
     config: Config
     out: str = ""
@@ -27,36 +28,36 @@ class Job(NamedTuple):
         return base64.b64encode(pickle.dumps(self)).decode()  # JSON would turn a schedule's integer keys into text
 
     @classmethod
-    def from_line(cls, line: str) -> "Job":
+    def from_line(cls, line: str) -> "Request":
         """Only for a line from the sweep that started this process."""
         return pickle.loads(base64.b64decode(line))
 
 
-OnRound = Callable[[Job, int], None]
+OnRound = Callable[[Request, int], None]
 
 
-def perform(job: Job, builder: Builder, on_round: Callable[[int], None], pause: bool = False) -> Reply:
-    """A reply has `refused` for bad input, `error` for any other failure, and otherwise the job's result."""
+def perform(request: Request, builder: Builder, on_round: Callable[[int], None], pause: bool = False) -> Reply:
+    """A reply has `refused` for bad input, `error` for any other failure, and otherwise the request's result."""
     from fedjax_sim.experiment._run import cause_of, examine, execute
 
     found: Reply = {}
     try:
-        if job.kind == "check":
+        if request.kind == "check":
             # Each finding is kept even if a plug-in then crashes.
-            found["checksums"] = code_checksums(job.config, builder.folder(job.config))
-            found["checksums"] = checksums_of(job.config, builder)
-            return found | examine(job.config, builder.training(job.config), builder)
-        if job.kind == "time":
-            return _time(job.config, builder)
+            found["checksums"] = code_checksums(request.config, builder.folder(request.config))
+            found["checksums"] = checksums_of(request.config, builder)
+            return found | examine(request.config, builder.training(request.config), builder)
+        if request.kind == "time":
+            return _time(request.config, builder)
         summary = execute(
-            job.config,
-            Path(job.out),
+            request.config,
+            Path(request.out),
             builder,
             lambda progress: on_round(progress.state.round),
             plot=False,
-            keep_checkpoints=job.keep_checkpoints,
+            keep_checkpoints=request.keep_checkpoints,
             pause=pause,
-            expected=job.expected,
+            expected=request.expected,
         )
         return {"status": summary["status"], "round": summary.get("rounds_run", 0)}
     except (Exception, SystemExit) as error:  # a plug-in's fault must not end its neighbours
@@ -67,23 +68,19 @@ def _time(config: Config, builder: Builder) -> Reply:
     """Seconds to compile, to set a run up and save it, and for each round: from a short run of one epoch a round."""
     from fedjax_sim.experiment._run import execute
 
-    epochs, client = config["client"]["epochs"] or 1, config["client"] | {"epochs": config["client"]["epochs"] and 1}
+    epochs, client = config.client.epochs or 1, replace(config.client, epochs=config.client.epochs and 1)
     try:
-        builder.training(config | {"client": client})
+        builder.training(replace(config, client=client))
     except InputError:  # its optimiser needs more than one epoch to move the model
-        epochs, client = 1, config["client"]
-    short = config | {
-        "client": client,
-        "callback": None,
-        "early_stopping": None,
-        "evaluation": config["evaluation"] | {"every": 1},
-    }
+        epochs, client = 1, config.client
+    evaluation = replace(config.evaluation, every=1)
+    short = replace(config, client=client, callback=None, early_stopping=None, evaluation=evaluation)
 
     def timed(rounds: int) -> tuple[float, float, float]:
         stamps, started = [], time.perf_counter()
         with tempfile.TemporaryDirectory() as scratch:
             summary = execute(
-                short | {"rounds": rounds},
+                replace(short, rounds=rounds),
                 Path(scratch),
                 builder,
                 lambda _: stamps.append(time.perf_counter()),
@@ -94,8 +91,8 @@ def _time(config: Config, builder: Builder) -> Reply:
     first, _, training = timed(1)
     if training > 2:  # next to such rounds the rest hardly counts
         return {"compile": first - training, "run": 0, "round": epochs * training}
-    rounds = min(config["rounds"], 10 if training < 0.1 else 2)
+    rounds = min(config.rounds, 10 if training < 0.1 else 2)
     whole, each, training = timed(rounds)
-    scoring = max(each - training, 0) / config["evaluation"]["every"]
+    scoring = max(each - training, 0) / config.evaluation.every
     fixed = whole - rounds * each
     return {"compile": max(first - fixed - each, 0), "run": fixed, "round": epochs * training + scoring}

@@ -1,0 +1,71 @@
+"""A config as it is written: read from a file or a mapping, together with the files that it extends."""
+
+import functools
+import itertools
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from fedjax_sim import _yaml
+from fedjax_sim._errors import InputError
+from fedjax_sim._options import check_value
+from fedjax_sim.experiment import _overrides
+from fedjax_sim.runs._moved import follow_move
+
+Written = dict[str, Any]
+"""Not yet checked. It may take overrides, and hold a sweep's axes."""
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+
+_MOST_LAYERS = 100
+
+
+def read(source: ConfigSource) -> tuple[Written, Path]:
+    """A config as written, and the folder that its relative paths start from."""
+    if isinstance(source, Mapping):
+        return _extended(plain(source), Path.cwd(), ()), Path.cwd()
+    path = Path(source).absolute()
+    return _extended(plain(source), path.parent, (path.resolve(),)), path.parent
+
+
+def plain(mapping: ConfigSource) -> Written:
+    """A deep copy in YAML's own types."""
+    if isinstance(mapping, Mapping):
+        _yaml.require_modest(mapping, "the config")
+        return _copy(mapping, "")
+    return follow_move(_copy(_yaml.read(Path(mapping)), ""), Path(mapping).parent)
+
+
+def _extended(raw: Written, folder: Path, children: tuple[Path, ...]) -> Written:
+    """With `extends`, each of those files in turn, and then the other keys, override what came before."""
+    first, *later = itertools.islice(_layers(raw, folder, children), _MOST_LAYERS + 1)
+    if len(later) >= _MOST_LAYERS:
+        raise InputError(f"`extends` leads to more than {_MOST_LAYERS} files, the limit for a config")
+    return functools.reduce(_overrides.apply, later, first)
+
+
+def _layers(raw: Written, folder: Path, children: tuple[Path, ...]) -> Iterator[Written]:
+    for name in listed(raw.pop("extends", None)):
+        path = folder / check_value(Path, name, "extends").expanduser()
+        if path.resolve() in children:
+            raise InputError(f"{path} extends itself")
+        yield from _layers(plain(path), path.parent, (*children, path.resolve()))
+    yield raw
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _copy(value: Any, where: str) -> Any:
+    if isinstance(value, Mapping):
+        return {key if where else str(key): _copy(item, f"{where}.{key}".lstrip(".")) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_copy(item, where) for item in value]
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, os.PathLike) or hasattr(value, "isoformat"):
+        return str(value)
+    raise InputError(f"{where} is a {type(value).__name__}, which a config cannot hold; name code as 'module:function'")
