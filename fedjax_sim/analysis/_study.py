@@ -95,7 +95,7 @@ def lay_out(
         raise InputError(f"{both[0]} cannot be in both rows and columns")
     method, reference = _method_and_reference(sweep, runs, keys, across + down, reference)
     if method not in keys:
-        runs = runs.assign(**{method: _only_method(sweep)})
+        runs = runs.assign(**{method: _algorithms(sweep, list(keys.values()))})
     settings = [key for key in keys if key != method]
     skew = next((key for key in settings if keys[key] == axes.skew_axis(sweep)), None)
     runs = _spread_baseline(runs, method, settings, skew)
@@ -179,9 +179,14 @@ def _method_and_reference(
     return options[wanted]
 
 
-def _only_method(sweep: SweepRecord) -> str:
-    config = next((cell.run.config for cell in sweep.cells if cell.run), sweep.config)
-    return str(axes.setting_of(config, "algorithm") or "fedavg")
+def _algorithms(sweep: SweepRecord, swept: list[str]) -> pd.Series:
+    """Each cell's, where no axis lists the methods. One that has not started takes another trial's, if it can."""
+    trials = [tuple(axes.label_text(cell.labels.get(axis)) for axis in swept) for cell in sweep.cells]
+    configs = {trial: cell.run.config for trial, cell in zip(trials, sweep.cells, strict=True) if cell.run}
+    names = {trial: str(axes.setting_of(config, "algorithm") or "fedavg") for trial, config in configs.items()}
+    federated = (name for name in names.values() if name != axes.BASELINE)
+    usual = next(federated, str(axes.setting_of(sweep.config, "algorithm") or "fedavg"))
+    return pd.Series([names.get(trial, usual) for trial in trials])
 
 
 def _spread_baseline(runs: pd.DataFrame, method: str, settings: list[str], skew: str | None) -> pd.DataFrame:

@@ -76,7 +76,7 @@ def describe_names(only: str | None) -> str:
             lines += textwrap.wrap(", ".join(section.catalogue), 116, initial_indent="  ", subsequent_indent="  ")
             continue
         for name, function in section.catalogue.items():
-            options = options_of(function, [*section.supplied(function), "seed"]).values()
+            options = options_of(function, [*section.supplied(function), "seed", "kernel_init"]).values()
             shown = ", ".join(p.name if p.default is p.empty else f"{p.name}={_value(p.default)}" for p in options)
             lines.append(f"  {name:<20}{(inspect.getdoc(function) or '').partition(chr(10))[0]}")
             lines += textwrap.wrap(shown, 116, initial_indent=" " * 24, subsequent_indent=" " * 24)

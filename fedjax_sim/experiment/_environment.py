@@ -3,7 +3,6 @@
 import functools
 import importlib.metadata
 import platform
-import sys
 
 import fedjax_sim
 from fedjax_sim.experiment._compiled_code import keep_compiled_code
@@ -20,11 +19,4 @@ def versions() -> dict[str, str]:
 
 def set_up_own_process() -> None:
     """Global settings for the command and its workers, before they import JAX. A library call changes none."""
-    sys.unraisablehook = _print_unraisable
     keep_compiled_code()
-
-
-def _print_unraisable(stray: "sys.UnraisableHookArgs") -> None:
-    # When a checkpoint's write fails, each of the others under way prints this, burying the message that matters.
-    if (stray.exc_type, str(stray.exc_value)) != (RuntimeError, "Event loop is closed"):
-        sys.__unraisablehook__(stray)

@@ -139,6 +139,26 @@ def test_what_a_bundle_means_is_read_from_its_runs(made_up, tmp_path):
     assert study.runs["centralised"].sum() == 8  # the four that are pending too
 
 
+@pytest.mark.parametrize("order", [("Pooled", "Local", "FedAvg"), ("FedAvg", "Local", "Pooled")])
+def test_a_bundle_that_changes_the_data_and_the_algorithm_names_each_run_by_its_own(made_up, tmp_path, order):
+    def describe(labels):
+        algorithm, path, score = {
+            "Pooled": ("centralised", "all.csv", 0.9),
+            "Local": ("local", "sites.csv", 0.5),
+            "FedAvg": ("fedavg", "sites.csv", 0.7),
+        }[labels["way"]]
+        return {"curve": [score], "config": {"algorithm": {"name": algorithm}, "data": {"name": "table", "path": path}}}
+
+    study = lay_out(made_up.sweep(tmp_path / "s", {"way": order, "seed": [0, 1]}, describe))
+    scores = main_table(study).data.set_index(["way", "algorithm"])["mean"].to_dict()
+    assert scores == {
+        ("Local", "local"): 0.5,
+        ("FedAvg", "fedavg"): 0.7,
+        ("Local", "centralised"): 0.9,
+        ("FedAvg", "centralised"): 0.9,
+    }
+
+
 def test_differences_between_methods_that_could_mislead_are_stated(made_up, tmp_path):
     def describe(labels):
         own = {"clients": {"global_accuracy": 0.3}, "summary": {"weighting": "uniform"}}

@@ -21,7 +21,6 @@ MERGES = [f"&n{level + 1} {{<<: [*n{level}, *n{level}, *n{level}]}}" for level i
 def cli(monkeypatch, capsys, tmp_path):
     """Run the command in this process, and return its status, output and errors."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "compiled"))
 
     def call(*arguments):
