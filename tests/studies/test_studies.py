@@ -47,8 +47,9 @@ def test_every_config_is_valid_and_in_some_part_of_the_command(study):
         assert all(selected(grid, sweep.only or {}) for sweep in own)
         if (record := EXPERIMENTS / study / "results" / name).exists():
             whole = outline(raw)
-            recorded = len(whole.cells) - len(Record(record, whole).lacks(whole.cells))
-            assert recorded == len(pd.read_csv(record / "results.csv"))
+            kept, runs = Record(record, whole), set(pd.read_csv(record / "results.csv")["run"])
+            recorded = resolved(whole._replace(cells=[cell for cell in whole.cells if cell.id in runs]), base)
+            assert [kept.other_settings(cell) for cell in recorded] == [None] * len(runs)
 
 
 @pytest.mark.parametrize("study", [study for study in STUDIES if (EXPERIMENTS / study / "results").exists()])

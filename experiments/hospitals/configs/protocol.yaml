@@ -7,6 +7,7 @@ client:
   epochs: 5
   batch_size: 64
 rounds: 100
+evaluation: {positive_class: pneumonia}
 sweep:
   seed: [0, 1, 2, 3, 4]
   configuration:
