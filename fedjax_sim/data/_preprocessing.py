@@ -14,7 +14,7 @@ from fedjax_sim._errors import InputError
 from fedjax_sim.data import _paths
 from fedjax_sim.data._names import loosely, pair_up
 from fedjax_sim.data._tables import _outliers, _series
-from fedjax_sim.data._tables._cells import Request
+from fedjax_sim.data._tables._cells import CellRequest
 from fedjax_sim.data._tables._encoding import encode
 from fedjax_sim.data._tables._formats import read_cells
 from fedjax_sim.data._tables._merging import Table, repeated
@@ -73,7 +73,7 @@ def _read(recipe: Mapping[str, Any], table: Any, time: str | None, steps: Steps)
     kinds |= recipe["columns"]
 
     source = table if isinstance(table, pd.DataFrame) else Path(table).expanduser()
-    cells = read_cells(source, Request(reading, kinds, lambda names: pair_up(kinds, names).values()))
+    cells = read_cells(source, CellRequest(reading, kinds, lambda names: pair_up(kinds, names).values()))
     cells.columns = {name: cells.columns[there] for name, there in pair_up(kinds, cells.names).items()}
     origins = {"file": "", "folder": ""}
     if isinstance(source, Path):

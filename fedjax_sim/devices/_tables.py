@@ -12,7 +12,7 @@ import pandas as pd
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import checked
 from fedjax_sim.data._names import Name, find, loosely, pair_up, tidy
-from fedjax_sim.data._tables._cells import Cells, Request
+from fedjax_sim.data._tables._cells import CellRequest, Cells
 from fedjax_sim.data._tables._formats import read_cells
 from fedjax_sim.data._tables._options import Reading
 from fedjax_sim.data._tables._values import Notation, kind_of, parse_columns
@@ -104,7 +104,7 @@ def _errors_under(key: str) -> Iterator[None]:
 
 
 def _read_cells(path: Path, columns: Sequence[str], decimal: Decimal) -> Cells:
-    return read_cells(path.expanduser(), Request(Reading(decimal=decimal), columns, lambda names: names))
+    return read_cells(path.expanduser(), CellRequest(Reading(decimal=decimal), columns, lambda names: names))
 
 
 def _columns(cells: Cells, kinds: Mapping[str, Any], decimal: Decimal) -> list[Any]:

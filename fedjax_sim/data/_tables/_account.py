@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedjax_sim._scores import nmae
 from fedjax_sim.data._cuts import rows_by_group
 from fedjax_sim.data._tables import _series
 from fedjax_sim.data._tables._encoding import category_numbers
@@ -76,6 +77,5 @@ def persistence(table: Table, options: Options, rows: Rows, y: np.ndarray, test:
 
 def _nmae(y: np.ndarray, predicted: np.ndarray) -> float | None:
     both = np.isfinite(y) & np.isfinite(predicted)
-    if not both.any() or y[both].mean() <= 0:
-        return None
-    return float(100 * np.abs(y[both] - predicted[both]).mean() / y[both].mean())
+    score = nmae(predicted[both], y[both]) if both.any() else np.nan
+    return None if np.isnan(score) else score

@@ -27,7 +27,7 @@ _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _NAMELESS = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # the last two are what pandas calls a saved index
 
 
-class Request(NamedTuple):
+class CellRequest(NamedTuple):
     """What to read: the table whose header names most of `expected`, and those of its columns that `choose` returns."""
 
     reading: Reading
@@ -74,7 +74,7 @@ def filled(cells: Sequence[str]) -> bool:
     return any(map(str.strip, cells))
 
 
-def chosen(names: Sequence[str], request: Request) -> dict[str, int]:
+def chosen(names: Sequence[str], request: CellRequest) -> dict[str, int]:
     """The columns to read, each with its place. A second `x` is called `x.1`."""
     places = _named(names)
     wanted = set(request.choose({name: tidy(names[at]) for name, at in places.items()}))
@@ -103,7 +103,7 @@ def _named(names: Sequence[str]) -> dict[str, int]:
     return places
 
 
-def find_header(top: Sequence[list[str]], request: Request) -> Header:
+def find_header(top: Sequence[list[str]], request: CellRequest) -> Header:
     """The first of the widest rows that name most of the expected columns. A title is narrower than the header."""
     if request.reading.header is not True:
         return find_table(top, request.reading.header or [])
@@ -145,7 +145,7 @@ def _is_data(names: Sequence[str], below: Sequence[list[str]], wanted: Collectio
     return is_value and not counts_up and any(map(NUMERAL.fullmatch, names))
 
 
-def no_header(where: str, request: Request, rows: Sequence[list[str]]) -> InputError:
+def no_header(where: str, request: CellRequest, rows: Sequence[list[str]]) -> InputError:
     """The error when `rows` hold no such table. The header is presumably the row with most words."""
 
     def words(row: Sequence[str]) -> int:
@@ -164,7 +164,7 @@ def no_header(where: str, request: Request, rows: Sequence[list[str]]) -> InputE
     return InputError(f"{where}: {unknown('column', target, names)}{advice}")
 
 
-def gather(rows: Iterable[Row], header: Header, request: Request, where: str, unit: str) -> Cells:
+def gather(rows: Iterable[Row], header: Header, request: CellRequest, where: str, unit: str) -> Cells:
     """The rows below the header, as columns. `unit` is what they are numbered as: `line` or `row`."""
     width, places, lines = len(header.names), chosen(header.names, request), array("q")
     refuse_large(0, header.width, where)

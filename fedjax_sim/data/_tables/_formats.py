@@ -15,7 +15,7 @@ import pyarrow as pa
 from fedjax_sim._errors import InputError
 from fedjax_sim.data import _limits
 from fedjax_sim.data._folder import UNPACKERS, File, reading
-from fedjax_sim.data._tables._cells import FORMATS, Cells, Request, cells_of, chosen, refuse_large
+from fedjax_sim.data._tables._cells import FORMATS, CellRequest, Cells, cells_of, chosen, refuse_large
 from fedjax_sim.data._tables._parquet import from_parquet
 from fedjax_sim.data._tables._text_file import from_text, open_text, refuse_long
 from fedjax_sim.data._tables._workbook import from_workbook
@@ -26,7 +26,7 @@ _ARFF = re.compile(r"(?:\s|%.*\n)*+@relation\s", re.IGNORECASE)
 _LIBSVM = re.compile(r"(?:#.*\n)*+[-+\d.e]+(?:[ \t]+(?:qid|\d+):[-+\d.e]+){2}")
 
 
-def read_cells(source: Path | File | pd.DataFrame, request: Request) -> Cells:
+def read_cells(source: Path | File | pd.DataFrame, request: CellRequest) -> Cells:
     if isinstance(source, pd.DataFrame):
         return _from_frame(source, "the table", request)
     if isinstance(source, File):
@@ -45,7 +45,7 @@ def read_cells(source: Path | File | pd.DataFrame, request: Request) -> Cells:
 
 
 @contextlib.contextmanager
-def _decoding(where: object, request: Request) -> Iterator[None]:
+def _decoding(where: object, request: CellRequest) -> Iterator[None]:
     try:
         yield
     except UnicodeError:
@@ -55,7 +55,7 @@ def _decoding(where: object, request: Request) -> Iterator[None]:
         ) from None
 
 
-def _from_any_text(path: Path, suffix: str, request: Request) -> Cells:
+def _from_any_text(path: Path, suffix: str, request: CellRequest) -> Cells:
     with open_text(path, request.reading.encoding) as text:
         start = text.read(2**16)
     if suffix == ".arff" or _ARFF.match(start):
@@ -76,7 +76,7 @@ def _from_any_text(path: Path, suffix: str, request: Request) -> Cells:
         raise InputError(f"{path} cannot be read as {name} ({error!s:.120}). Correct it, or save it as CSV") from None
 
 
-def _from_arff(text: IO[str], path: Path, request: Request) -> Cells:
+def _from_arff(text: IO[str], path: Path, request: CellRequest) -> Cells:
     from scipy.io.arff import loadarff
 
     rows, attributes = loadarff(text)
@@ -87,7 +87,7 @@ def _from_arff(text: IO[str], path: Path, request: Request) -> Cells:
     return cells
 
 
-def _from_libsvm(text: IO[str], path: Path, request: Request) -> Cells:
+def _from_libsvm(text: IO[str], path: Path, request: CellRequest) -> Cells:
     from sklearn.datasets import load_svmlight_file
 
     x, y = load_svmlight_file(io.BytesIO(text.read().encode()), dtype=np.float32, zero_based=True)
@@ -98,7 +98,7 @@ def _from_libsvm(text: IO[str], path: Path, request: Request) -> Cells:
     return cells
 
 
-def _from_json(text: IO[str], path: Path, request: Request) -> Cells:
+def _from_json(text: IO[str], path: Path, request: CellRequest) -> Cells:
     """A record on each line, a list of records, or a mapping of columns."""
     lines = list(filter(str.strip, text))
     one_per_line = len(lines) > 1 and all(line.strip()[0] + line.strip()[-1] == "{}" for line in lines[:2])
@@ -109,7 +109,7 @@ def _from_json(text: IO[str], path: Path, request: Request) -> Cells:
     return _from_frame(pd.DataFrame(content).convert_dtypes(), str(path), request)
 
 
-def _from_frame(frame: pd.DataFrame, where: str, request: Request) -> Cells:
+def _from_frame(frame: pd.DataFrame, where: str, request: CellRequest) -> Cells:
     names, columns = list(map(str, frame.columns)), {}
     places = chosen(names, request)
     refuse_large(len(frame), len(places), where)

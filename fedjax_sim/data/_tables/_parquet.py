@@ -10,12 +10,12 @@ import pyarrow as pa
 from fedjax_sim._errors import InputError
 from fedjax_sim.data import _limits, _paths
 from fedjax_sim.data._folder import damaged
-from fedjax_sim.data._tables._cells import Cells, Request, cells_of, chosen, refuse_large
+from fedjax_sim.data._tables._cells import CellRequest, Cells, cells_of, chosen, refuse_large
 
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
-def from_parquet(path: Path, request: Request) -> Cells:
+def from_parquet(path: Path, request: CellRequest) -> Cells:
     from pyarrow import parquet
 
     files = _paths.parquet_parts(path) or [path]

@@ -10,7 +10,7 @@ import pyarrow as pa
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim.data._folder import File
 from fedjax_sim.data._names import find, matching, pair_up
-from fedjax_sim.data._tables._cells import Cells, Request, refuse_large
+from fedjax_sim.data._tables._cells import CellRequest, Cells, refuse_large
 from fedjax_sim.data._tables._formats import read_cells
 from fedjax_sim.data._tables._merging import Part, Table, gaps, stack
 from fedjax_sim.data._tables._options import Options
@@ -20,7 +20,7 @@ from fedjax_sim.data._tables._values import Kind, Notation, parse_columns
 
 def read_tables(sources: Sequence[Path | File], options: Options, test_sources: Sequence[Path] = ()) -> Table:
     """Read and stack `sources`, then `test_sources`, which need not have the columns that are only split by."""
-    request, notation = Request(options, [options.target], functools.partial(_wanted, options)), Notation(options)
+    request, notation = CellRequest(options, [options.target], functools.partial(_wanted, options)), Notation(options)
     parts: list[Part] = []
     spellings: dict[str, None] = {}  # every column so far, as the first file that has it spells it
     dropped: dict[str, str] = {}

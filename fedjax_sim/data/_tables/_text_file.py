@@ -13,7 +13,7 @@ from fedjax_sim._errors import InputError
 from fedjax_sim.data import _limits
 from fedjax_sim.data._folder import UNPACKERS, File, reading
 from fedjax_sim.data._tables import _cells
-from fedjax_sim.data._tables._cells import Cells, Request, Row, filled
+from fedjax_sim.data._tables._cells import CellRequest, Cells, Row, filled
 
 _SEPARATORS = (";", ",", "\t", "|", " ")
 
@@ -43,7 +43,7 @@ def refuse_long(paths: Sequence[Path], columns: int, where: str, limit: int | No
                 _cells.refuse_large(lines, columns, where)
 
 
-def from_text(source: Path | File, where: str, request: Request) -> Cells:
+def from_text(source: Path | File, where: str, request: CellRequest) -> Cells:
     encoding, skipped = request.reading.encoding, request.reading.skip_lines
     with open_text(source, encoding) as text:
         head = _head(itertools.islice(_lines(text, where), skipped, None))
@@ -79,7 +79,7 @@ def _head(lines: Iterable[str]) -> list[str]:
     return head
 
 
-def _fit(head: list[str], separator: str, request: Request) -> tuple[int, ...]:
+def _fit(head: list[str], separator: str, request: CellRequest) -> tuple[int, ...]:
     """How well a separator explains the first lines. Spaces come last, since any sentence has them."""
     top = _top_rows(head, separator)
     header = _cells.find_header(top, request)

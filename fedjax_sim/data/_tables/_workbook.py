@@ -13,13 +13,13 @@ from fedjax_sim._errors import InputError, unknown
 from fedjax_sim.data import _limits
 from fedjax_sim.data._folder import damaged
 from fedjax_sim.data._tables import _cells
-from fedjax_sim.data._tables._cells import Cells, Header, Request, Row
+from fedjax_sim.data._tables._cells import CellRequest, Cells, Header, Row
 from fedjax_sim.data._tables._options import Reading
 
 Place = tuple[int, int]  # a row and a column, from 1
 
 
-def from_workbook(path: Path, request: Request) -> Cells:
+def from_workbook(path: Path, request: CellRequest) -> Cells:
     with zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
     _limits.refuse_above(_limits.WORKBOOK_BYTES, size, f"bytes in {path} when unpacked", "Save it as CSV or Parquet")
@@ -40,7 +40,7 @@ def from_workbook(path: Path, request: Request) -> Cells:
     return cells
 
 
-def _choose_sheet(path: Path, sheets: dict[str, Any], request: Request) -> tuple[str, Header]:
+def _choose_sheet(path: Path, sheets: dict[str, Any], request: CellRequest) -> tuple[str, Header]:
     named, tops = request.reading.sheet, {}
     if named is not None and named not in sheets:
         raise InputError(f"data.sheet: {path}: {unknown('sheet', named, sheets)}")
@@ -69,7 +69,7 @@ def _rows(sheet: Any, reading: Reading) -> Iterator[Row]:
     return enumerate((list(map(text, row)) for row in sheet.iter_rows(first, values_only=True)), first)
 
 
-def _body(sheet: Any, header: Header, request: Request, where: str) -> Iterator[Row]:
+def _body(sheet: Any, header: Header, request: CellRequest, where: str) -> Iterator[Row]:
     """The rows below the header. A cell that is merged down several rows has its value in each."""
     merged, unsaved = _merged_and_unsaved(sheet)
     read, above = {at + 1 for at in _cells.chosen(header.names, request).values()}, header.rows_taken
@@ -114,7 +114,7 @@ def _merged_and_unsaved(sheet: Any) -> tuple[dict[int, list[Place]], dict[Place,
     return merged, {coordinate_to_tuple(name): name for name, value in formulas.items() if value in placeholders}
 
 
-def _within_limit(rows: Iterator[Row], header: Header, request: Request, path: Path) -> Iterator[Row]:
+def _within_limit(rows: Iterator[Row], header: Header, request: CellRequest, path: Path) -> Iterator[Row]:
     """A workbook stores a text once, however many cells show it."""
     read, size, most = _cells.chosen(header.names, request).values(), 0, _limits.unpacked(path.stat().st_size)
     for row, cells in rows:
