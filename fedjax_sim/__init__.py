@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from fedjax_sim import algorithms, analysis, data, devices, kernels, models, partition
     from fedjax_sim.algorithms import check_aggregator
     from fedjax_sim.engine import RoundInfo, Simulation, State
-    from fedjax_sim.experiment._saved import Run, load_run, run
-    from fedjax_sim.experiment._simulate import Result, simulate
-    from fedjax_sim.experiment._sweeps._sweep import sweep
+    from fedjax_sim.experiment.saved import Run, load_run, run
+    from fedjax_sim.experiment.simulate import Result, simulate
+    from fedjax_sim.experiment.sweeps.sweep import sweep
 
 __version__ = "0.1.0"
 __all__ = [
@@ -40,10 +40,10 @@ __all__ = [
 
 _HOMES = {
     **dict.fromkeys(("RoundInfo", "Simulation", "State"), "engine"),
-    **dict.fromkeys(("Run", "load_run", "run"), "experiment._saved"),
-    **dict.fromkeys(("Result", "simulate"), "experiment._simulate"),
+    **dict.fromkeys(("Run", "load_run", "run"), "experiment.saved"),
+    **dict.fromkeys(("Result", "simulate"), "experiment.simulate"),
     "check_aggregator": "algorithms",
-    "sweep": "experiment._sweeps._sweep",
+    "sweep": "experiment.sweeps.sweep",
 }
 
 

@@ -196,5 +196,5 @@ def serve(tmp_path, monkeypatch):
 def pauses(monkeypatch):
     """The seconds that downloads would have waited between their tries."""
     asked = []
-    monkeypatch.setattr("fedjax_sim.data._http.sleep", asked.append)
+    monkeypatch.setattr("fedjax_sim.data.http.sleep", asked.append)
     return asked

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import fedjax_sim as fs
-from fedjax_sim.data._dataset import Scaling
+from fedjax_sim.data.dataset import Scaling
 from fedjax_sim.models._backbones import BACKBONES
 from fedjax_sim.models._transfer import _weights_file, frozen_features
 

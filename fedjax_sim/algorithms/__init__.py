@@ -4,7 +4,21 @@ Every recipe takes `local`, `protocol`, `selection`, `preaggregator`, `aggregato
 to replace that part. Give a selector or an aggregator its options with `functools.partial`.
 """
 
-from fedjax_sim.algorithms._aggregators import (
+from fedjax_sim.algorithms._asynchronous import fedasync, fedbuff
+from fedjax_sim.algorithms._fedavg import centralised, fedavg, local, poc, rand
+from fedjax_sim.algorithms._feddyn import feddyn
+from fedjax_sim.algorithms._fednova import fednova
+from fedjax_sim.algorithms._fedopt import fedadagrad, fedadam, fedavgm, fedyogi
+from fedjax_sim.algorithms._fedprox import fedprox
+from fedjax_sim.algorithms._moon import moon
+from fedjax_sim.algorithms._oort import oort
+from fedjax_sim.algorithms._personalised import ditto, fedbn, fedper
+from fedjax_sim.algorithms._properties import AggregatorProperties, check_aggregator
+from fedjax_sim.algorithms._qfedavg import qfedavg
+from fedjax_sim.algorithms._remembering import fedvarp, mifa
+from fedjax_sim.algorithms._scaffold import scaffold
+from fedjax_sim.algorithms._topologies import dfedavg, ifca
+from fedjax_sim.algorithms.aggregators import (
     StatefulAggregator,
     flatten,
     geometric_median,
@@ -14,23 +28,16 @@ from fedjax_sim.algorithms._aggregators import (
     multi_krum,
     trimmed_mean,
 )
-from fedjax_sim.algorithms._algorithm import Algorithm
-from fedjax_sim.algorithms._asynchronous import fedasync, fedbuff
-from fedjax_sim.algorithms._attacks import Attack, alie, gaussian, ipm, label_flip, no_attack, sign_flip
-from fedjax_sim.algorithms._fedavg import centralised, fedavg, local, poc, rand
-from fedjax_sim.algorithms._feddyn import feddyn
-from fedjax_sim.algorithms._fednova import fednova
-from fedjax_sim.algorithms._fedopt import fedadagrad, fedadam, fedavgm, fedyogi
-from fedjax_sim.algorithms._fedprox import fedprox
-from fedjax_sim.algorithms._local_rule import Client, Fit, LocalRule
-from fedjax_sim.algorithms._moon import moon
-from fedjax_sim.algorithms._oort import oort
-from fedjax_sim.algorithms._personalised import ditto, fedbn, fedper
-from fedjax_sim.algorithms._properties import AggregatorProperties, check_aggregator
-from fedjax_sim.algorithms._qfedavg import qfedavg
-from fedjax_sim.algorithms._remembering import fedvarp, mifa
-from fedjax_sim.algorithms._scaffold import scaffold
-from fedjax_sim.algorithms._selectors import (
+from fedjax_sim.algorithms.algorithm import Algorithm
+from fedjax_sim.algorithms.attacks import Attack, alie, gaussian, ipm, label_flip, no_attack, sign_flip
+from fedjax_sim.algorithms.local_rule import Client, Fit, LocalRule
+from fedjax_sim.algorithms.protocols._buffered import buffered
+from fedjax_sim.algorithms.protocols._clustered import clustered
+from fedjax_sim.algorithms.protocols._gossip import gossip
+from fedjax_sim.algorithms.protocols._hierarchical import hierarchical
+from fedjax_sim.algorithms.protocols.interface import Jobs, Protocol, Round
+from fedjax_sim.algorithms.protocols.synchronous import synchronous
+from fedjax_sim.algorithms.selectors import (
     StatefulSelector,
     by_size,
     cpow_d,
@@ -40,13 +47,6 @@ from fedjax_sim.algorithms._selectors import (
     rpow_d,
     uniform,
 )
-from fedjax_sim.algorithms._topologies import dfedavg, ifca
-from fedjax_sim.algorithms.protocols._buffered import buffered
-from fedjax_sim.algorithms.protocols._clustered import clustered
-from fedjax_sim.algorithms.protocols._gossip import gossip
-from fedjax_sim.algorithms.protocols._hierarchical import hierarchical
-from fedjax_sim.algorithms.protocols._interface import Jobs, Protocol, Round
-from fedjax_sim.algorithms.protocols._synchronous import synchronous
 
 __all__ = [
     "AggregatorProperties",

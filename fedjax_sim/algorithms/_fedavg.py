@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any, Literal, Unpack
 
 from fedjax_sim._options import Count, Fraction, checked
-from fedjax_sim.algorithms._algorithm import Algorithm, Parts, with_parts
-from fedjax_sim.algorithms._selectors import by_size, cpow_d, pow_d, rpow_d
+from fedjax_sim.algorithms.algorithm import Algorithm, Parts, with_parts
+from fedjax_sim.algorithms.selectors import by_size, cpow_d, pow_d, rpow_d
 
 _SERVER_PARTS = ("preaggregator", "aggregator", "server")
 

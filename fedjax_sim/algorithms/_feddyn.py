@@ -8,9 +8,9 @@ from jax.tree_util import Partial
 from optax import tree
 
 from fedjax_sim._options import Positive, checked
-from fedjax_sim.algorithms._algorithm import Algorithm, Parts, with_parts
 from fedjax_sim.algorithms._fedprox import proximal
-from fedjax_sim.algorithms._local_rule import Client, LocalRule, Outcome, Tree, Variables
+from fedjax_sim.algorithms.algorithm import Algorithm, Parts, with_parts
+from fedjax_sim.algorithms.local_rule import Client, LocalRule, Outcome, Tree, Variables
 
 _FIXED = {
     **dict.fromkeys(("local", "server"), "FedDyn's server step adds back the drift that its clients accumulate"),

@@ -9,11 +9,11 @@ from jax.tree_util import Partial
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import NonNegative, checked
-from fedjax_sim.algorithms._aggregators import mean
-from fedjax_sim.algorithms._algorithm import Algorithm, Parts, with_parts
-from fedjax_sim.algorithms._displacement import displacement, require_measurable_rate
 from fedjax_sim.algorithms._fedprox import proximal
-from fedjax_sim.algorithms._local_rule import Client, LocalRule, Outcome, Tree, Variables
+from fedjax_sim.algorithms.aggregators import mean
+from fedjax_sim.algorithms.algorithm import Algorithm, Parts, with_parts
+from fedjax_sim.algorithms.displacement import displacement, require_measurable_rate
+from fedjax_sim.algorithms.local_rule import Client, LocalRule, Outcome, Tree, Variables
 
 _FIXED = {
     **dict.fromkeys(("local", "aggregator"), "FedNova's aggregator rescales each update by the client's reported work"),

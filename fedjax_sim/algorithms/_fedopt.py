@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import optax
 
 from fedjax_sim._options import BelowOne, NonNegative, Positive, checked
-from fedjax_sim.algorithms._algorithm import Algorithm, Parts, with_parts
-from fedjax_sim.algorithms._local_rule import Tree
-from fedjax_sim.algorithms._numbers import at_rate
+from fedjax_sim.algorithms.algorithm import Algorithm, Parts, with_parts
+from fedjax_sim.algorithms.local_rule import Tree
+from fedjax_sim.algorithms.numbers import at_rate
 
 
 def _adaptive(

@@ -7,8 +7,8 @@ import optax
 from jax.tree_util import Partial
 
 from fedjax_sim._options import NonNegative, checked
-from fedjax_sim.algorithms._algorithm import Algorithm, Parts, with_parts
-from fedjax_sim.algorithms._local_rule import Client, LocalRule, Outcome, Penalty, Tree, Variables
+from fedjax_sim.algorithms.algorithm import Algorithm, Parts, with_parts
+from fedjax_sim.algorithms.local_rule import Client, LocalRule, Outcome, Penalty, Tree, Variables
 
 
 def proximal(mu: float | jax.Array, anchor: Tree) -> Penalty:

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 
 from fedjax_sim._options import NonNegative, Positive, checked
-from fedjax_sim.algorithms._algorithm import Algorithm, Parts, with_parts
-from fedjax_sim.algorithms._local_rule import Client, LocalRule, Outcome, Tree, Variables
+from fedjax_sim.algorithms.algorithm import Algorithm, Parts, with_parts
+from fedjax_sim.algorithms.local_rule import Client, LocalRule, Outcome, Tree, Variables
 
 
 def unit(z: jax.Array) -> jax.Array:

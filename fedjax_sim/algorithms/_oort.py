@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from fedjax_sim._options import Fraction, Probability, checked
-from fedjax_sim.algorithms._selectors import StatefulSelector, cohort_size
+from fedjax_sim.algorithms.selectors import StatefulSelector, cohort_size
 
 Pacer = dict[str, Any]  # the `percentile` ρ, the clients `exploited` last round, and their recent mean `utilities`
 

@@ -7,12 +7,12 @@ from jax.tree_util import Partial
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Count, NonNegative, Whole, checked
-from fedjax_sim.algorithms._algorithm import Algorithm, Parts, with_parts
 from fedjax_sim.algorithms._fedprox import proximal
-from fedjax_sim.algorithms._local_rule import Client, LocalRule, Outcome, Tree, Variables
+from fedjax_sim.algorithms.algorithm import Algorithm, Parts, with_parts
+from fedjax_sim.algorithms.local_rule import Client, LocalRule, Outcome, Tree, Variables
 
 if TYPE_CHECKING:
-    from fedjax_sim.models._network import Layer
+    from fedjax_sim.models.network import Layer
 
 
 def _batch_norm(layers: Sequence["Layer"]) -> Sequence["Layer"]:

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from fedjax_sim._options import Count, Whole, checked
-from fedjax_sim.algorithms import _aggregation
-from fedjax_sim.algorithms._aggregators import Aggregator, flatten
+from fedjax_sim.algorithms import aggregation
+from fedjax_sim.algorithms.aggregators import Aggregator, flatten
 
 _SHAPES = {"params": {"Dense_0": {"bias": (3,), "kernel": (4, 3)}, "Dense_1": {"bias": (2,), "kernel": (3, 2)}}}
 
@@ -38,7 +38,7 @@ def check_aggregator(aggregator: Aggregator, /, *, clients: Count = 20, seed: Wh
     everyone = np.arange(clients)
 
     def result(rows: np.ndarray, weights: np.ndarray, ids: np.ndarray = everyone) -> np.ndarray:
-        extras: _aggregation.Extras = {
+        extras: aggregation.Extras = {
             "ids": lambda: ids,
             "reports": lambda: jnp.ones(clients),
             "key": lambda: jax.random.key(seed),
@@ -48,9 +48,9 @@ def check_aggregator(aggregator: Aggregator, /, *, clients: Count = 20, seed: Wh
             "variables": lambda: variables,
             "learning_rate": lambda: 0.1,
         }
-        state = _aggregation.initial_state(aggregator, variables, clients)
+        state = aggregation.initial_state(aggregator, variables, clients)
         updates, shares = jax.device_put((unflatten(rows), np.float32(weights / weights.sum())))
-        update = _aggregation.aggregate(aggregator, updates, shares, state, extras)[0]
+        update = aggregation.aggregate(aggregator, updates, shares, state, extras)[0]
         return np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(update)])
 
     def trial(odd_one: int) -> list[bool]:

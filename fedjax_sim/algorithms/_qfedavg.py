@@ -6,10 +6,10 @@ import jax
 import numpy as np
 
 from fedjax_sim._options import NonNegative, checked
-from fedjax_sim.algorithms._aggregators import flatten, mean
-from fedjax_sim.algorithms._algorithm import Algorithm, Parts, with_parts
-from fedjax_sim.algorithms._displacement import require_measurable_rate
-from fedjax_sim.algorithms._local_rule import Client, LocalRule, Outcome, Tree, Variables
+from fedjax_sim.algorithms.aggregators import flatten, mean
+from fedjax_sim.algorithms.algorithm import Algorithm, Parts, with_parts
+from fedjax_sim.algorithms.displacement import require_measurable_rate
+from fedjax_sim.algorithms.local_rule import Client, LocalRule, Outcome, Tree, Variables
 
 
 def _run(client: Client, w: Variables, memory: Tree, total: Tree) -> Outcome:

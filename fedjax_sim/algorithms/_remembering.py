@@ -8,11 +8,11 @@ import numpy as np
 import optax
 
 from fedjax_sim._options import Positive, checked
-from fedjax_sim.algorithms._aggregators import StatefulAggregator, flatten, mean
-from fedjax_sim.algorithms._algorithm import Algorithm, Parts, with_parts
-from fedjax_sim.algorithms._displacement import require_measurable_rate
-from fedjax_sim.algorithms._local_rule import Tree
-from fedjax_sim.algorithms._numbers import at_rate
+from fedjax_sim.algorithms.aggregators import StatefulAggregator, flatten, mean
+from fedjax_sim.algorithms.algorithm import Algorithm, Parts, with_parts
+from fedjax_sim.algorithms.displacement import require_measurable_rate
+from fedjax_sim.algorithms.local_rule import Tree
+from fedjax_sim.algorithms.numbers import at_rate
 
 Aggregated = tuple[Tree, np.ndarray, dict]
 

@@ -6,9 +6,9 @@ import optax
 from optax import tree
 
 from fedjax_sim._options import Positive, checked
-from fedjax_sim.algorithms._algorithm import Algorithm, Parts, with_parts
-from fedjax_sim.algorithms._local_rule import Client, LocalRule, Outcome, Tree, Variables
-from fedjax_sim.algorithms._numbers import at_rate
+from fedjax_sim.algorithms.algorithm import Algorithm, Parts, with_parts
+from fedjax_sim.algorithms.local_rule import Client, LocalRule, Outcome, Tree, Variables
+from fedjax_sim.algorithms.numbers import at_rate
 
 
 def _zero_control(w: Variables) -> Tree:

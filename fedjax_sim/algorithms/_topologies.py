@@ -3,7 +3,7 @@
 from typing import Unpack
 
 from fedjax_sim._options import Count, Fraction, checked
-from fedjax_sim.algorithms._algorithm import Algorithm, Parts, with_parts
+from fedjax_sim.algorithms.algorithm import Algorithm, Parts, with_parts
 from fedjax_sim.algorithms.protocols._clustered import Models, clustered
 from fedjax_sim.algorithms.protocols._gossip import gossip
 from fedjax_sim.algorithms.protocols._graphs import Graph

@@ -1,7 +1,10 @@
 """Metrics, statistics over trials, diagnostics and the report. It works from files and tables, without JAX."""
 
 from fedjax_sim.analysis._diagnostics import acf, durbin_watson, ks_windows
-from fedjax_sim.analysis._metrics import (
+from fedjax_sim.analysis._report import report
+from fedjax_sim.analysis._sites import compare_sites
+from fedjax_sim.analysis._statistics import paired_differences, summarise, times_best
+from fedjax_sim.analysis.run_metrics import (
     best_score,
     convergence_auc,
     cost_to_reach,
@@ -13,10 +16,7 @@ from fedjax_sim.analysis._metrics import (
     score_within_budget,
     time_to_accuracy,
 )
-from fedjax_sim.analysis._report import report
-from fedjax_sim.analysis._results import results
-from fedjax_sim.analysis._sites import compare_sites
-from fedjax_sim.analysis._statistics import paired_differences, summarise, times_best
+from fedjax_sim.analysis.tabulating import results
 
 __all__ = [
     "acf",

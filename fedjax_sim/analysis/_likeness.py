@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 
 from fedjax_sim._errors import InputError
-from fedjax_sim.analysis._scores import TARGET, TIME, TOTALS
-from fedjax_sim.runs._conditions import CLIENT_ROWS, ROUNDS, SCORED_ROWS, VALIDATION_ROWS, Conditions, unlike
+from fedjax_sim.analysis.scores import TARGET, TIME, TOTALS
+from fedjax_sim.runs.conditions import CLIENT_ROWS, ROUNDS, SCORED_ROWS, VALIDATION_ROWS, Conditions, unlike
 
 _OF_NO_ROWS = (*TOTALS, "train_loss", "rounds_run")
 _ROUNDING = 1e-9  # of a target that was read back from a record

@@ -7,11 +7,11 @@ import pandas as pd
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._scores import main_score
-from fedjax_sim.analysis._axes import setting_of
-from fedjax_sim.analysis._results import Source
 from fedjax_sim.analysis._statistics import half_width, paired_differences, summarise
 from fedjax_sim.analysis._study import Study, lay_out
-from fedjax_sim.runs._records import RunRecord
+from fedjax_sim.analysis.sweep_axes import setting_of
+from fedjax_sim.analysis.tabulating import Source
+from fedjax_sim.runs.records import RunRecord
 
 ALONE, POOLED = "alone", "pooled"
 PAIRED = ("difference", "difference_low", "difference_high", "verdict")

@@ -12,8 +12,8 @@ from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import checked
 from fedjax_sim._scores import main_score
 from fedjax_sim.analysis._likeness import Likeness, scored_alike
-from fedjax_sim.analysis._metrics import column
-from fedjax_sim.analysis._scores import TARGET, TIME, TO_TARGET, score_in
+from fedjax_sim.analysis.run_metrics import column
+from fedjax_sim.analysis.scores import TARGET, TIME, TO_TARGET, score_in
 
 COUNTS = ("trials", "diverged", "failed", "unfinished", "missing")
 NOT_COMPARABLE = "not comparable"

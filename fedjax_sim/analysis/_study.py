@@ -10,14 +10,14 @@ import pandas as pd
 
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._scores import main_score
-from fedjax_sim.analysis import _axes as axes
-from fedjax_sim.analysis._results import Source, as_sweep, column_of, is_final_score, tabulate
-from fedjax_sim.analysis._scores import TIME, Score, score_in, score_named
+from fedjax_sim.analysis import sweep_axes as axes
 from fedjax_sim.analysis._statistics import common_score, positions_by
 from fedjax_sim.analysis._targets import finished_history, has_clock, with_times
-from fedjax_sim.analysis._tuning import Choice
-from fedjax_sim.runs._records import RunRecord
-from fedjax_sim.runs._sweep_records import SweepRecord
+from fedjax_sim.analysis.scores import TIME, Score, score_in, score_named
+from fedjax_sim.analysis.tabulating import Source, as_sweep, column_of, is_final_score, tabulate
+from fedjax_sim.analysis.tuning import Choice
+from fedjax_sim.runs.records import RunRecord
+from fedjax_sim.runs.sweep_records import SweepRecord
 
 Labels = tuple[str, ...]
 Layout = str | Sequence[str] | None

@@ -35,7 +35,7 @@ def run(config: ConfigFile, overrides: Overrides = None, out: Out = None) -> Non
     with _importing():
         changes, out = _prepare(config, overrides, out)
         from fedjax_sim.cli._printing import describe_run
-        from fedjax_sim.experiment._saved import run
+        from fedjax_sim.experiment.saved import run
 
     finished = run(config, out, changes, progress=True)
     if finished.summary["status"] == "diverged":
@@ -66,8 +66,8 @@ def sweep(
     """Run every cell of a grid. Repeating the command finishes what is missing."""
     changes, out = _prepare(config, overrides, out)
     from fedjax_sim.cli._printing import describe_plan, describe_sweep
-    from fedjax_sim.experiment._overrides import parse_choices
-    from fedjax_sim.experiment._sweeps._sweep import sweep
+    from fedjax_sim.experiment.overriding import parse_choices
+    from fedjax_sim.experiment.sweeps.sweep import sweep
 
     flags = {"dry_run": dry_run, "rerun_stale": rerun_stale, "drop_checkpoints": drop_checkpoints}
     labels = parse_choices(only or ())
@@ -83,8 +83,8 @@ def sweep(
 def inspect(config: ConfigFile, overrides: Overrides = None, out: Out = None) -> None:
     """Split, measure and plot, without training. The config needs only data and partition."""
     changes, out = _prepare(config, overrides, out, suffix="-inspect")
-    from fedjax_sim.experiment._inspect import inspect
-    from fedjax_sim.experiment._plugins import exit_is_failure
+    from fedjax_sim.experiment.inspect import inspect
+    from fedjax_sim.experiment.plugin_code import exit_is_failure
 
     with exit_is_failure():
         print(inspect(config, out, changes))
@@ -171,12 +171,12 @@ def _importing() -> Iterator[None]:
 def _prepare(
     config: Path, overrides: list[str] | None, out: Path | None, suffix: str = ""
 ) -> tuple[dict[str, Any], Path]:
-    from fedjax_sim.experiment import _overrides
-    from fedjax_sim.experiment._environment import set_up_own_process
-    from fedjax_sim.experiment._sweeps._grid import distinct_name
+    from fedjax_sim.experiment import overriding
+    from fedjax_sim.experiment.environment import set_up_own_process
+    from fedjax_sim.experiment.sweeps.grid import distinct_name
 
     set_up_own_process()
-    changes = _overrides.parse(overrides or ())
+    changes = overriding.parse(overrides or ())
     # Those that may change on a resume stay out of the name.
     free = ("rounds", "engine.", "sweep.", "data.root")
     named = sorted(f"{key}={value}" for key, value in changes.items() if not key.startswith(free))

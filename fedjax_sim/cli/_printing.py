@@ -11,16 +11,16 @@ import pandas as pd
 from fedjax_sim._errors import unknown
 from fedjax_sim._options import options_of
 from fedjax_sim._scores import main_score
-from fedjax_sim.analysis._scores import TARGET, TIME
-from fedjax_sim.experiment._progress import duration
-from fedjax_sim.experiment._sections import DEVICE_QUANTITIES, OF_OPTAX, SECTIONS
+from fedjax_sim.analysis.scores import TARGET, TIME
+from fedjax_sim.experiment.progress import duration
+from fedjax_sim.experiment.sections import DEVICE_QUANTITIES, OF_OPTAX, SECTIONS
 
 if TYPE_CHECKING:
-    from fedjax_sim.experiment._saved import Run
+    from fedjax_sim.experiment.saved import Run
 
 
 def describe_run(run: "Run") -> str:
-    from fedjax_sim.data._report import describe
+    from fedjax_sim.data.report import describe
 
     summary, main = run.summary, main_score(run.history)
     final, last = summary["final"], run.history.iloc[-1]
@@ -41,7 +41,7 @@ def describe_run(run: "Run") -> str:
 
 
 def describe_sweep(table: pd.DataFrame, out: Path, record: Path | None) -> str:
-    from fedjax_sim.analysis._console import headline_table
+    from fedjax_sim.analysis.console import headline_table
 
     counts = ", ".join(f"{count} {status}" for status, count in table["status"].value_counts().items())
     if record:  # the folder may hold only some of these runs, or none
@@ -87,9 +87,9 @@ def describe_machine() -> str:
     import jax
 
     from fedjax_sim._cache import cache_folder
-    from fedjax_sim.engine.executor._threads import cores
-    from fedjax_sim.experiment._environment import versions
-    from fedjax_sim.kernels._backend import describe
+    from fedjax_sim.engine.executor.threads import cores
+    from fedjax_sim.experiment.environment import versions
+    from fedjax_sim.kernels.backend import describe
 
     devices = ", ".join(device.device_kind for device in jax.devices())
     facts = versions() | {"devices": devices, "cores": cores(), "kernel": describe(), "cache": cache_folder("")}

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import check_value
-from fedjax_sim.data import _limits
-from fedjax_sim.data._cuts import Ties
-from fedjax_sim.data._dataset import Dataset, Scaling, Task
-from fedjax_sim.data._report import overview
+from fedjax_sim.data import limits
+from fedjax_sim.data.cuts import Ties
+from fedjax_sim.data.dataset import Dataset, Scaling, Task
+from fedjax_sim.data.report import overview
 
 _log = logging.getLogger("fedjax_sim")
 
@@ -160,7 +160,7 @@ def _numbered(y_train: np.ndarray, y_test: np.ndarray) -> tuple[np.ndarray, np.n
     for label in names:
         if isinstance(label, float) and not label.is_integer():
             raise InputError(f"the label {label:g} is not a class; to predict a number, set task to 'regression'")
-    _limits.refuse_above(_limits.CLASSES, len(names), "classes", "To predict a number, set task to 'regression'")
+    limits.refuse_above(limits.CLASSES, len(names), "classes", "To predict a number, set task to 'regression'")
     train, test = np.split(codes.astype(np.int32), [len(y_train)])
     return train, test, tuple(int(label) if isinstance(label, float) else label for label in names)
 

@@ -72,20 +72,20 @@ def sole_writer(folder: Path) -> Iterator[None]:
 
 def _fetch_file(download: Download, path: Path) -> None:
     """The file gets its name only when it is whole. Until then it is a hidden part, which a later run continues."""
-    from fedjax_sim.data import _http
+    from fedjax_sim.data import http
 
     part = path.with_name(f".{path.name}.part")
     if download.sha256 is None:
         part.unlink(missing_ok=True)  # nothing could show whether what an earlier run left is sound
     inherited = part.exists()
     with _progress_bar(download.name) as progress:
-        _http.download(download.url, part, progress)
+        http.download(download.url, part, progress)
     if download.is_at(part):
         part.replace(path)
         return
     part.unlink()
     if not inherited:
-        raise _http.DownloadError("what arrived does not have the published checksum")
+        raise http.DownloadError("what arrived does not have the published checksum")
     _fetch_file(download, path)  # the fault may have been in the earlier run's part
 
 

@@ -15,13 +15,13 @@ import pandas as pd
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Whole
-from fedjax_sim.data import _limits, _pictures
+from fedjax_sim.data import _pictures, limits
 from fedjax_sim.data._arrays import from_arrays
-from fedjax_sim.data._cuts import Share, Ties, joined, split_off
-from fedjax_sim.data._dataset import Dataset, Origin
-from fedjax_sim.data._folder import files_checksum
 from fedjax_sim.data._paths import is_hidden, natural_order
 from fedjax_sim.data._pictures import SUFFIXES, Size, height_and_width
+from fedjax_sim.data.cuts import Share, Ties, joined, split_off
+from fedjax_sim.data.dataset import Dataset, Origin
+from fedjax_sim.data.folder import files_checksum
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -159,7 +159,7 @@ def _ties(checksums: Sequence[str], labels: np.ndarray, below: np.ndarray) -> Ti
 
 def _refuse_large(pictures: int, size: tuple[int, int], channels: int) -> None:
     values = pictures * size[0] * size[1] * channels
-    _limits.refuse_above(_limits.PIXEL_VALUES, values, "values (pictures × pixels × channels)", "Lower data.size")
+    limits.refuse_above(limits.PIXEL_VALUES, values, "values (pictures × pixels × channels)", "Lower data.size")
 
 
 def _list_pictures(path: Path, test_path: Path | None, by_folder: bool, skipped: Counter[str]) -> Sequence[_Picture]:

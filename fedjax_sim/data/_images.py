@@ -12,11 +12,11 @@ from typing import Any, Literal
 import numpy as np
 
 from fedjax_sim._options import Whole
-from fedjax_sim.data._cuts import Ties, split_off
-from fedjax_sim.data._dataset import Dataset, Origin, Scaling, checksum_of
 from fedjax_sim.data._download import Download
-from fedjax_sim.data._folder import File, damaged, files_checksum, read_files
 from fedjax_sim.data._npz import read_npz
+from fedjax_sim.data.cuts import Ties, split_off
+from fedjax_sim.data.dataset import Dataset, Origin, Scaling, checksum_of
+from fedjax_sim.data.folder import File, damaged, files_checksum, read_files
 
 _IDX_NAMES = [f"{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
 

@@ -11,10 +11,10 @@ from pydantic import Field
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import Count, Fraction, Positive, Whole, annotations_of, check_value, options_of, validate
 from fedjax_sim._random import generator
-from fedjax_sim.data._catalogue import SOURCES
-from fedjax_sim.data._cuts import share_of, strata_of, stratified
-from fedjax_sim.data._dataset import Augmentation, Dataset, Origin, Scaling
-from fedjax_sim.data._report import overview, with_dropped_rows
+from fedjax_sim.data.catalogue import SOURCES
+from fedjax_sim.data.cuts import share_of, strata_of, stratified
+from fedjax_sim.data.dataset import Augmentation, Dataset, Origin, Scaling
+from fedjax_sim.data.report import overview, with_dropped_rows
 
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
 

@@ -8,11 +8,11 @@ from typing import IO
 import numpy as np
 
 from fedjax_sim._errors import InputError
-from fedjax_sim.data import _limits
+from fedjax_sim.data import limits
 from fedjax_sim.data._arrays import from_arrays
-from fedjax_sim.data._dataset import Dataset, Task
-from fedjax_sim.data._folder import reading
-from fedjax_sim.data._names import Name, Names
+from fedjax_sim.data.dataset import Dataset, Task
+from fedjax_sim.data.folder import reading
+from fedjax_sim.data.names import Name, Names
 
 _KEYS = ("x_train", "y_train", "x_test", "y_test")
 
@@ -60,7 +60,7 @@ def read_npz(
             raise InputError(f"{where} lacks {', '.join(missing)}; it holds {', '.join(members) or 'nothing'}")
         wanted = [*keys, *(key for key in optional if key in members)]
         unpacked = sum(members[key].file_size for key in wanted)
-        _limits.refuse_above(_limits.ARRAY_BYTES, unpacked, f"bytes in {where} when unpacked")
+        limits.refuse_above(limits.ARRAY_BYTES, unpacked, f"bytes in {where} when unpacked")
         arrays = {}
         for key in wanted:
             try:

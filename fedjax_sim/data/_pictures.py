@@ -8,7 +8,7 @@ import numpy as np
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Count
-from fedjax_sim.data import _limits
+from fedjax_sim.data import limits
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -29,12 +29,12 @@ def attempt(path: Path, read: Callable[["Image"], Any], skip_damaged: bool) -> A
 
     try:
         with Image.open(path, formats=_FORMATS) as image:
-            _limits.refuse_above(_limits.IMAGE_PIXELS, image.width * image.height, f"pixels in {path}")
+            limits.refuse_above(limits.IMAGE_PIXELS, image.width * image.height, f"pixels in {path}")
             return read(image)
     except InputError:
         raise
     except Image.DecompressionBombError:
-        raise InputError(f"too large: {path} has more than {_limits.IMAGE_PIXELS:,} pixels, the limit") from None
+        raise InputError(f"too large: {path} has more than {limits.IMAGE_PIXELS:,} pixels, the limit") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         if skip_damaged:
             return None

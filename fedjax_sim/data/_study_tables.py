@@ -12,14 +12,15 @@ from pydantic import Field
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Whole
-from fedjax_sim.data._cuts import Share
-from fedjax_sim.data._dataset import Dataset
 from fedjax_sim.data._download import Download, fetch
-from fedjax_sim.data._folder import File, damaged, files_checksum, read_files
-from fedjax_sim.data._names import Names
-from fedjax_sim.data._tables._fitting import assemble
-from fedjax_sim.data._tables._merging import SPLIT_BY, Part, Table, repeated, stack
-from fedjax_sim.data._tables._options import (
+from fedjax_sim.data.cuts import Share
+from fedjax_sim.data.dataset import Dataset
+from fedjax_sim.data.folder import File, damaged, files_checksum, read_files
+from fedjax_sim.data.names import Names
+from fedjax_sim.data.tables._fitting import assemble
+from fedjax_sim.data.tables._merging import SPLIT_BY, Part, Table, repeated, stack
+from fedjax_sim.data.tables._reading import read_tables
+from fedjax_sim.data.tables.options import (
     Labelling,
     Lags,
     Options,
@@ -29,8 +30,7 @@ from fedjax_sim.data._tables._options import (
     Scale,
     TestTarget,
 )
-from fedjax_sim.data._tables._reading import read_tables
-from fedjax_sim.data._tables._values import categories
+from fedjax_sim.data.tables.values import categories
 
 Run = Literal["t100", "t300", "t500"]
 

@@ -8,8 +8,8 @@ from pydantic import Field
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Count, Whole
 from fedjax_sim._random import generator
-from fedjax_sim.data import _limits
-from fedjax_sim.data._dataset import Dataset
+from fedjax_sim.data import limits
+from fedjax_sim.data.dataset import Dataset
 
 _Spread = Annotated[float, Field(ge=0, le=1000)]  # far more would drown the inputs in float32 rounding
 
@@ -67,4 +67,4 @@ def synthetic(
 
 
 def _refuse_large(rows: int) -> None:
-    _limits.refuse_above(_limits.CELLS, rows * _FEATURES, "values or more in synthetic", "Lower data.devices")
+    limits.refuse_above(limits.CELLS, rows * _FEATURES, "values or more in synthetic", "Lower data.devices")

@@ -5,12 +5,12 @@ from typing import Any
 
 from fedjax_sim._errors import InputError
 from fedjax_sim.data import _paths
-from fedjax_sim.data._dataset import Dataset
-from fedjax_sim.data._folder import files_checksum
-from fedjax_sim.data._tables._fitting import assemble
-from fedjax_sim.data._tables._merging import repeated
-from fedjax_sim.data._tables._options import Options
-from fedjax_sim.data._tables._reading import read_tables
+from fedjax_sim.data.dataset import Dataset
+from fedjax_sim.data.folder import files_checksum
+from fedjax_sim.data.tables._fitting import assemble
+from fedjax_sim.data.tables._merging import repeated
+from fedjax_sim.data.tables._reading import read_tables
+from fedjax_sim.data.tables.options import Options
 
 
 @functools.wraps(Options, assigned=["__doc__"], updated=[])  # its signature is that of `Options`

@@ -13,12 +13,12 @@ import numpy as np
 
 from fedjax_sim._errors import InputError, import_extra, unknown
 from fedjax_sim._options import Whole
-from fedjax_sim.data import _limits
+from fedjax_sim.data import limits
 from fedjax_sim.data._arrays import from_arrays
-from fedjax_sim.data._cuts import Share, Ties, split_off, strata_of
-from fedjax_sim.data._dataset import Dataset, Origin, Task
-from fedjax_sim.data._names import Names
 from fedjax_sim.data._pictures import Size, height_and_width, resized
+from fedjax_sim.data.cuts import Share, Ties, split_off, strata_of
+from fedjax_sim.data.dataset import Dataset, Origin, Task
+from fedjax_sim.data.names import Names
 
 
 def tfds(
@@ -115,7 +115,7 @@ def _prepare(builder: Any, manual_dir: Path | None) -> None:
     from fedjax_sim.data._tfds_download import download_and_prepare
 
     library = sys.modules["tensorflow_datasets"]
-    _limits.refuse_above(_limits.ARRAY_BYTES, builder.info.download_size, f"bytes to download for {builder.name}")
+    limits.refuse_above(limits.ARRAY_BYTES, builder.info.download_size, f"bytes to download for {builder.name}")
     config = library.download.DownloadConfig(manual_dir=manual_dir and str(manual_dir), try_download_gcs=False)
     try:
         with contextlib.redirect_stdout(sys.stderr):
@@ -169,7 +169,7 @@ def _read(
     except (KeyError, ValueError, AssertionError):
         raise InputError(f"{builder.name}: {unknown('split', split, builder.info.splits)}") from None
     dtype = np.dtype(features[keys[0]].np_dtype)
-    _limits.refuse_above(_limits.ARRAY_BYTES, rows * math.prod(shape) * dtype.itemsize, f"bytes in the {split} split")
+    limits.refuse_above(limits.ARRAY_BYTES, rows * math.prod(shape) * dtype.itemsize, f"bytes in the {split} split")
     config = library.ReadConfig(interleave_cycle_length=1, try_autocache=False)
     examples = builder.as_dataset(split, shuffle_files=False, read_config=config)
     examples = examples.map(lambda example: tuple(_flattened(example)[key] for key in keys))

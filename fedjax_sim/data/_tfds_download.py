@@ -9,7 +9,7 @@ from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
-from fedjax_sim.data import _http
+from fedjax_sim.data import http
 from fedjax_sim.data._download import sole_writer
 
 _CHUNK_BYTES = 2**20
@@ -40,6 +40,6 @@ def _downloaded(url: str, folder: Path) -> Iterator[tuple[Any, Iterator[bytes]]]
     """The server's answer and the file's bytes, as TFDS takes them. It checks them against its own checksums."""
     with tempfile.TemporaryDirectory(prefix=".download-", dir=folder) as scratch:
         path = Path(scratch, "file")
-        response = _http.download(url, path)
+        response = http.download(url, path)
         with path.open("rb") as file:
             yield response, iter(functools.partial(file.read, _CHUNK_BYTES), b"")

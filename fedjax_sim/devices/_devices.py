@@ -8,11 +8,11 @@ from pydantic import SkipValidation
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import checked, validate
 from fedjax_sim.devices._availability import WhoIsOn, by_slot
-from fedjax_sim.devices._catalogue import AVAILABILITIES
 from fedjax_sim.devices._chance import Draws
 from fedjax_sim.devices._fleet import AlwaysOn, Fleet
 from fedjax_sim.devices._presence import Availability
 from fedjax_sim.devices._quantities import CHANCE, SECONDS, SPEED, ByClient, Quantity, from_catalogue
+from fedjax_sim.devices.catalogue import AVAILABILITIES
 from fedjax_sim.partition import Clients
 
 _USUAL_PACE = {"name": "lognormal", "median": 0.01, "sigma": 0.6}

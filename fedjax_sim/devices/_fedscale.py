@@ -9,8 +9,8 @@ import pydantic
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import NonNegative, Positive, checked
-from fedjax_sim.data._folder import reading
-from fedjax_sim.data._limits import DOCUMENT_BYTES, refuse_above
+from fedjax_sim.data.folder import reading
+from fedjax_sim.data.limits import DOCUMENT_BYTES, refuse_above
 from fedjax_sim.devices._intervals import Intervals
 from fedjax_sim.devices._presence import Availability
 from fedjax_sim.devices._quantities import FromFile

@@ -42,7 +42,7 @@ class ByClient:
     """A quantity as the user gave it under `key`, checked as far as it can be without the clients."""
 
     def __init__(self, value: Any, key: str, allowed: Range) -> None:
-        from fedjax_sim.devices._catalogue import QUANTITIES  # its modules import this one
+        from fedjax_sim.devices.catalogue import QUANTITIES  # its modules import this one
 
         self.key, self.allowed = key, allowed
         if isinstance(value, Mapping) or (isinstance(value, str) and not _is_numeral(value)):

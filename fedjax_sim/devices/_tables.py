@@ -11,11 +11,11 @@ import pandas as pd
 
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import checked
-from fedjax_sim.data._names import Name, find, loosely, pair_up, tidy
-from fedjax_sim.data._tables._cells import CellRequest, Cells
-from fedjax_sim.data._tables._formats import read_cells
-from fedjax_sim.data._tables._options import Reading
-from fedjax_sim.data._tables._values import Notation, kind_of, parse_columns
+from fedjax_sim.data.names import Name, find, loosely, pair_up, tidy
+from fedjax_sim.data.tables.formats import read_cells
+from fedjax_sim.data.tables.options import Reading
+from fedjax_sim.data.tables.raw_cells import CellRequest, Cells
+from fedjax_sim.data.tables.values import Notation, kind_of, parse_columns
 from fedjax_sim.devices._intervals import Intervals
 from fedjax_sim.devices._presence import Availability
 from fedjax_sim.devices._quantities import FromFile

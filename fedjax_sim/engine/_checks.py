@@ -8,8 +8,8 @@ import numpy as np
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Probability, check_value
 from fedjax_sim.algorithms import Algorithm, Attack, LocalRule, Protocol
-from fedjax_sim.algorithms._local_rule import Variables
-from fedjax_sim.algorithms._optimizers import is_optimizer
+from fedjax_sim.algorithms.local_rule import Variables
+from fedjax_sim.algorithms.optimizers import is_optimizer
 from fedjax_sim.engine import _moving
 from fedjax_sim.engine.server._server import Uploads, needs_stack
 from fedjax_sim.partition import Clients

@@ -8,12 +8,12 @@ import numpy as np
 from fedjax_sim import _random
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms import Attack
-from fedjax_sim.algorithms._aggregators import count_of
+from fedjax_sim.algorithms.aggregators import count_of
 from fedjax_sim.data import Dataset
-from fedjax_sim.data._dataset import Augmentation, Scaling
+from fedjax_sim.data.dataset import Augmentation, Scaling
 from fedjax_sim.engine.executor._store import ClassWeights, Store, device_inputs, targets, weights_of_classes
-from fedjax_sim.models._eager import cached_eagerly
-from fedjax_sim.models._stages import stages_of
+from fedjax_sim.models.eager import cached_eagerly
+from fedjax_sim.models.stages import stages_of
 from fedjax_sim.partition import Clients
 
 

@@ -10,10 +10,10 @@ import numpy as np
 import optax
 
 from fedjax_sim._errors import InputError
-from fedjax_sim.algorithms import Algorithm, _optimizers
-from fedjax_sim.algorithms._local_rule import Tree
-from fedjax_sim.algorithms._numbers import Form, take_numbers
-from fedjax_sim.engine._compiling import jit
+from fedjax_sim.algorithms import Algorithm, optimizers
+from fedjax_sim.algorithms.local_rule import Tree
+from fedjax_sim.algorithms.numbers import Form, take_numbers
+from fedjax_sim.engine.compiling import jit
 from fedjax_sim.engine.executor._executor import Executor
 
 _MOST_STEPS = 10_000
@@ -21,7 +21,7 @@ _NEVER = _MOST_STEPS + 1
 _NOT_A_NUMBER = -1
 _ROUNDS = (1, 2, 3, *(2**power for power in range(2, 11)))  # a schedule over rounds may start from a rate of 0
 
-_Step = Callable[[optax.GradientTransformation, Tree, optax.OptState], _optimizers.Stepped]
+_Step = Callable[[optax.GradientTransformation, Tree, optax.OptState], optimizers.Stepped]
 
 
 def check_client(executor: Executor, carried: bool) -> int:
@@ -29,7 +29,7 @@ def check_client(executor: Executor, carried: bool) -> int:
 
     `carried` says that the optimiser's state goes on from round to round.
     """
-    who, fewest, program = _optimizers.CLIENT, _NEVER, executor.program
+    who, fewest, program = optimizers.CLIENT, _NEVER, executor.program
     steps, params = (
         executor.batching.steps_of(executor.federation.sizes).min(),
         program.objective.network.shapes["params"],
@@ -57,11 +57,11 @@ def check_client(executor: Executor, carried: bool) -> int:
 def check_server(server: optax.GradientTransformation, params: Tree) -> None:
     if server is Algorithm().server:
         return
-    who = _optimizers.SERVER
+    who = optimizers.SERVER
 
     def traces(step: _Step) -> InputError | None:
         try:
-            jax.eval_shape(lambda params: step(server, params, _optimizers.initial_state(who, server, params)), params)
+            jax.eval_shape(lambda params: step(server, params, optimizers.initial_state(who, server, params)), params)
         except InputError as error:
             return error
         return None
@@ -89,12 +89,12 @@ def _bowl(params: Tree) -> jax.Array:
     return optax.tree.norm(params, squared=True) / 2
 
 
-def _client_step(optimizer: optax.GradientTransformation, params: Tree, state: optax.OptState) -> _optimizers.Stepped:
-    return _optimizers.client_update(optimizer, params, state, params, _bowl(params), _bowl, lambda params: params)
+def _client_step(optimizer: optax.GradientTransformation, params: Tree, state: optax.OptState) -> optimizers.Stepped:
+    return optimizers.client_update(optimizer, params, state, params, _bowl(params), _bowl, lambda params: params)
 
 
-def _server_step(optimizer: optax.GradientTransformation, params: Tree, state: optax.OptState) -> _optimizers.Stepped:
-    return _optimizers.server_update(optimizer, params, state, params, jnp.ones(()))
+def _server_step(optimizer: optax.GradientTransformation, params: Tree, state: optax.OptState) -> optimizers.Stepped:
+    return optimizers.server_update(optimizer, params, state, params, jnp.ones(()))
 
 
 def _steps_to_move(optimizer: optax.GradientTransformation, shapes: Tree, step: _Step) -> int:

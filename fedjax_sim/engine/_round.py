@@ -9,11 +9,11 @@ import jax
 import numpy as np
 
 from fedjax_sim._errors import InputError
-from fedjax_sim.algorithms import Jobs, _aggregation
-from fedjax_sim.algorithms._aggregators import TooFewUpdates
-from fedjax_sim.algorithms._local_rule import Variables
-from fedjax_sim.algorithms.protocols._synchronous import PLAIN
-from fedjax_sim.engine import _variables
+from fedjax_sim.algorithms import Jobs, aggregation
+from fedjax_sim.algorithms.aggregators import TooFewUpdates
+from fedjax_sim.algorithms.local_rule import Variables
+from fedjax_sim.algorithms.protocols.synchronous import PLAIN
+from fedjax_sim.engine import variable_trees
 from fedjax_sim.engine._state import RoundInfo, State
 from fedjax_sim.engine._stopwatch import Stopwatch
 from fedjax_sim.engine.executor._batches import nonce
@@ -219,8 +219,8 @@ class RoundUnderWay(Dispatch):
         variables = self._state.variables
         if model is not self._stepped:
             shared = self._setup.shared(variables)
-            model = _aggregation.shaped_like(shared, model, "the protocol")
+            model = aggregation.shaped_like(shared, model, "the protocol")
             model = jax.device_put(jax.tree.map(lambda new, old: np.asarray(new).astype(old.dtype), model, shared))
             if fault := _faults.of_protocol(model):
                 raise Diverged(fault)
-        return _variables.overlay(variables, model)
+        return variable_trees.overlay(variables, model)

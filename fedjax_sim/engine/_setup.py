@@ -12,30 +12,30 @@ import jax.numpy as jnp
 import numpy as np
 
 from fedjax_sim.algorithms import Algorithm, Attack
-from fedjax_sim.algorithms._leaves import to_host
-from fedjax_sim.algorithms._local_rule import Variables
-from fedjax_sim.algorithms._optimizers import as_transformation
+from fedjax_sim.algorithms.local_rule import Variables
+from fedjax_sim.algorithms.optimizers import as_transformation
+from fedjax_sim.algorithms.tree_leaves import to_host
 from fedjax_sim.devices import Devices, Fleet, as_devices
-from fedjax_sim.engine import _checks, _variables
-from fedjax_sim.engine._budget import require_memory
-from fedjax_sim.engine._compiling import scope_of
+from fedjax_sim.engine import _checks, variable_trees
 from fedjax_sim.engine._federation import Federation
 from fedjax_sim.engine._round import RoundUnderWay
 from fedjax_sim.engine._state import State
+from fedjax_sim.engine.budget import require_memory
+from fedjax_sim.engine.compiling import scope_of
 from fedjax_sim.engine.executor._batches import Batching, require_countable
 from fedjax_sim.engine.executor._executor import Executor
 from fedjax_sim.engine.executor._groups import Grouping, Width, lane_bytes
 from fedjax_sim.engine.executor._program import BeforeOptimizer, Memory, Program
 from fedjax_sim.engine.executor._store import ClassWeights
-from fedjax_sim.engine.executor._threads import cores
+from fedjax_sim.engine.executor.threads import cores
 from fedjax_sim.engine.network._costs import Sizes, Work
 from fedjax_sim.engine.network._dispatch import MICROSECONDS
 from fedjax_sim.engine.server._selection import CheckedSelector, random_key
 from fedjax_sim.engine.server._server import Server, needs_stack
 from fedjax_sim.engine.task._evaluation import Evaluator
-from fedjax_sim.engine.task._objective import objective_for
-from fedjax_sim.models._eager import cached_eagerly
-from fedjax_sim.models._network import Network
+from fedjax_sim.engine.task.objective import objective_for
+from fedjax_sim.models.eager import cached_eagerly
+from fedjax_sim.models.network import Network
 from fedjax_sim.partition import Clients
 
 
@@ -158,7 +158,7 @@ class Setup:
 
     def shared(self, variables: Variables) -> Variables:
         """Without the layers that stay on the clients."""
-        return _variables.shared(variables, self.executor.program.private_layers)
+        return variable_trees.shared(variables, self.executor.program.private_layers)
 
     def mode(self) -> contextlib.AbstractContextManager[None]:
         return jax.disable_jit() if self.settings.debug else contextlib.nullcontext()

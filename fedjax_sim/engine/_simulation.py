@@ -10,9 +10,9 @@ from pydantic import Field
 
 from fedjax_sim._options import Count, NonNegative, Positive, Whole, checked
 from fedjax_sim.algorithms import Algorithm, Attack
-from fedjax_sim.algorithms._algorithm import with_parts
-from fedjax_sim.algorithms._catalogue import PROTOCOLS, SELECTORS, as_part
-from fedjax_sim.algorithms._local_rule import Variables
+from fedjax_sim.algorithms.algorithm import with_parts
+from fedjax_sim.algorithms.catalogue import PROTOCOLS, SELECTORS, as_part
+from fedjax_sim.algorithms.local_rule import Variables
 from fedjax_sim.engine._checks import check_setup
 from fedjax_sim.engine._round import RoundUnderWay
 from fedjax_sim.engine._setup import Settings, assemble

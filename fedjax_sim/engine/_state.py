@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedjax_sim.algorithms._local_rule import Tree, Variables
+from fedjax_sim.algorithms.local_rule import Tree, Variables
 from fedjax_sim.engine.executor._program import Memory
 
 

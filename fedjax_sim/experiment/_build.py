@@ -9,10 +9,10 @@ from fedjax_sim import data, partition
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import options_of
 from fedjax_sim._part_names import NAMED_PARTS
-from fedjax_sim.experiment import _plugins
+from fedjax_sim.experiment import plugin_code
 from fedjax_sim.experiment._config import Config, FederationConfig, NamedPart, as_plain, plugin_names
 from fedjax_sim.experiment._initial_weights import InitialWeights, initial_weights
-from fedjax_sim.experiment._sections import SECTIONS, look_up
+from fedjax_sim.experiment.sections import SECTIONS, look_up
 
 if TYPE_CHECKING:
     from fedjax_sim.experiment._training import Training
@@ -78,9 +78,11 @@ class Builder:
 
     def training(self, config: Config, clients: partition.Clients | None = None) -> "Training":
         """The run, checked and ready to start, on the config's own clients unless others are given."""
-        from fedjax_sim.engine._compiling import users_code
+        from fedjax_sim.engine.compiling import users_code
 
-        with users_code(may_change=any(_plugins.is_live(name, self.folder(config)) for name in plugin_names(config))):
+        with users_code(
+            may_change=any(plugin_code.is_live(name, self.folder(config)) for name in plugin_names(config))
+        ):
             return self._training(config, clients)
 
     def _training(self, config: Config, clients: partition.Clients | None) -> "Training":

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedjax_sim.analysis._metrics import exploded_since
+from fedjax_sim.analysis.run_metrics import exploded_since
 from fedjax_sim.data import Dataset
-from fedjax_sim.experiment import _plugins
+from fedjax_sim.experiment import plugin_code
 from fedjax_sim.experiment._config import Config, plugin_names
 from fedjax_sim.experiment._identity import Checksums, Identity, changed_input, checksum_of_held_out, settings_of
 from fedjax_sim.experiment._resolving import resolve
 from fedjax_sim.experiment._written import Written
-from fedjax_sim.runs._records import DamageError, config_checksum, read_config, read_run
+from fedjax_sim.runs.records import DamageError, config_checksum, read_config, read_run
 
 if TYPE_CHECKING:
     from fedjax_sim.experiment._training import Training
@@ -49,7 +49,7 @@ def examine(config: Config, training: "Training", loaded: Dataset) -> dict[str, 
     return {
         "other_meaning": leaked or _other_meaning(config, training),
         "data": loaded.checksum,
-        "plugins": {name: checksum for name in scripts if (checksum := _plugins.checksum_of_file("__main__"))},
+        "plugins": {name: checksum for name in scripts if (checksum := plugin_code.checksum_of_file("__main__"))},
     }
 
 

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fedjax_sim import _files
-from fedjax_sim.experiment import _plugins
+from fedjax_sim.experiment import plugin_code
 from fedjax_sim.experiment._config import Config, NamedPart, plugin_names
 from fedjax_sim.experiment._resolving import resolve
-from fedjax_sim.experiment._sections import NESTED_QUANTITY, SECTIONS, defaults_of, look_up
-from fedjax_sim.runs._conditions import CLIENT_ROWS, SCORED_ROWS, SOURCE, VALIDATION_ROWS
+from fedjax_sim.experiment.sections import NESTED_QUANTITY, SECTIONS, defaults_of, look_up
+from fedjax_sim.runs.conditions import CLIENT_ROWS, SCORED_ROWS, SOURCE, VALIDATION_ROWS
 
 if TYPE_CHECKING:
-    from fedjax_sim.engine.task._scored_rows import Rows
+    from fedjax_sim.engine.task.scored_rows import Rows
     from fedjax_sim.experiment._build import Builder
     from fedjax_sim.experiment._training import Training
 
@@ -76,8 +76,10 @@ def checksums_of(config: Config, builder: "Builder") -> Checksums:
 
 def code_checksums(config: Config, folder: Path) -> Checksums:
     """The part that needs no data. A callback changes no result, and one in a notebook often fills a list there."""
-    watching = [name for name in plugin_names(config.callback) if _plugins.is_live(name, folder)]
-    return {"plugins": {name: _plugins.checksum(name, folder) for name in plugin_names(config) if name not in watching}}
+    watching = [name for name in plugin_names(config.callback) if plugin_code.is_live(name, folder)]
+    return {
+        "plugins": {name: plugin_code.checksum(name, folder) for name in plugin_names(config) if name not in watching}
+    }
 
 
 def checksum_of_held_out(*marks: np.ndarray | None) -> str:

@@ -11,7 +11,7 @@ from fedjax_sim._errors import InputError
 from fedjax_sim.data import Dataset
 from fedjax_sim.experiment._config import Config, as_plain
 from fedjax_sim.partition import Clients
-from fedjax_sim.runs._records import DamageError, RunRecord, checkpoint_folders, read_run
+from fedjax_sim.runs.records import DamageError, RunRecord, checkpoint_folders, read_run
 
 TrainedRows = dict[str, np.ndarray]
 """By the checksum of a source, the numbers there of the rows that a model has learnt from."""
@@ -25,7 +25,7 @@ class InitialWeights(NamedTuple):
 
 
 def initial_weights(config: Config, loaded: Dataset, clients: Clients) -> InitialWeights:
-    from fedjax_sim.experiment._saved import Run, whole_model
+    from fedjax_sim.experiment.saved import Run, whole_model
 
     if config.initial_weights is None:
         return InitialWeights()

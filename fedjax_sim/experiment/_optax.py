@@ -10,7 +10,7 @@ from pydantic import Field
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import BelowOne, NonNegative, Probability, Whole, check_value, options_of
-from fedjax_sim.algorithms._catalogue import SERVERS as _RECIPES
+from fedjax_sim.algorithms.catalogue import SERVERS as _RECIPES
 
 
 def _functions(module: Any, keep: Callable[[Any], bool]) -> dict[str, Callable[..., Any]]:

@@ -13,11 +13,11 @@ from jax.tree_util import Partial
 
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms import Algorithm, Attack, LocalRule
-from fedjax_sim.algorithms._algorithm import Weighting, with_parts
-from fedjax_sim.algorithms._numbers import Maker, at_rate
-from fedjax_sim.experiment import _optax, _plugins
+from fedjax_sim.algorithms.algorithm import Weighting, with_parts
+from fedjax_sim.algorithms.numbers import Maker, at_rate
+from fedjax_sim.experiment import _optax, plugin_code
 from fedjax_sim.experiment._config import ClientConfig, DevicesConfig, NamedPart, as_plain
-from fedjax_sim.experiment._sections import NESTED_QUANTITY, look_up
+from fedjax_sim.experiment.sections import NESTED_QUANTITY, look_up
 
 
 class _Options(dict[str, Any]):
@@ -33,7 +33,7 @@ def part(key: str, named: NamedPart, folder: Path) -> Any:
     if found.form == "ready":
         return found.code
     # Only what compiled code is keyed on is shared. A user's selector or aggregator starts afresh in every run.
-    is_live = named.is_plugin and _plugins.is_live(named.name, folder)
+    is_live = named.is_plugin and plugin_code.is_live(named.name, folder)
     make = _shared if key in ("algorithm", "server", "client.optimizer", "client.loss") and not is_live else _make
     return make(key, found.code, found.form, _Options(found.options))
 

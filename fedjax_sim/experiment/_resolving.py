@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import check_names, check_value, options_of
 from fedjax_sim.experiment._config import ClientConfig, Config, FederationConfig, NamedPart, as_plain
-from fedjax_sim.experiment._sections import NESTED_QUANTITY, SECTIONS, defaults_of, look_up
 from fedjax_sim.experiment._written import Written, listed
+from fedjax_sim.experiment.sections import NESTED_QUANTITY, SECTIONS, defaults_of, look_up
 
 Top = TypeVar("Top", bound=FederationConfig)
 

@@ -10,8 +10,8 @@ from fedjax_sim.experiment._config import Config
 from fedjax_sim.experiment._identity import Identity, changed_input, changed_setting, settings_of
 from fedjax_sim.experiment._resolving import resolve
 from fedjax_sim.experiment._written import plain
-from fedjax_sim.runs._folder import require_ours, saved_summary
-from fedjax_sim.runs._records import DamageError, checkpoint_notes, read_config, require_whole
+from fedjax_sim.runs.folder import require_ours, saved_summary
+from fedjax_sim.runs.records import DamageError, checkpoint_notes, read_config, require_whole
 
 Findings = dict[str, Any]
 """What setting a run up shows: its `checksums`, its `rows`, and how `format_1` would have seen it. See `examine`."""

@@ -11,25 +11,25 @@ from typing import Any
 
 from fedjax_sim import _files
 from fedjax_sim._errors import InputError, WriteError
-from fedjax_sim.engine import _variables
+from fedjax_sim.engine import variable_trees
 from fedjax_sim.experiment import _format_1
 from fedjax_sim.experiment._build import Builder
 from fedjax_sim.experiment._config import Config, as_plain
-from fedjax_sim.experiment._environment import versions
 from fedjax_sim.experiment._identity import Checksums, Identity, changed_input, checksums_of, rows_of, settings_of
 from fedjax_sim.experiment._initial_weights import TrainedRows, save_trained_rows
 from fedjax_sim.experiment._interrupts import interruptible
 from fedjax_sim.experiment._resuming import Earlier, Findings
 from fedjax_sim.experiment._standing import Progress
 from fedjax_sim.experiment._training import Training, fairness_of
-from fedjax_sim.kernels._backend import name_of
-from fedjax_sim.partition._file import save_partition
-from fedjax_sim.partition._table import client_table
-from fedjax_sim.runs import _checkpoints
-from fedjax_sim.runs._folder import RUN_FILES, locked, require_ours, saved_summary, write_config, write_summary
-from fedjax_sim.runs._inputs import describe_inputs
-from fedjax_sim.runs._logs import LogFiles
-from fedjax_sim.runs._records import ENDED, config_checksum
+from fedjax_sim.experiment.environment import versions
+from fedjax_sim.kernels.backend import name_of
+from fedjax_sim.partition.partition_file import save_partition
+from fedjax_sim.partition.table import client_table
+from fedjax_sim.runs import checkpoints
+from fedjax_sim.runs.folder import RUN_FILES, locked, require_ours, saved_summary, write_config, write_summary
+from fedjax_sim.runs.inputs import describe_inputs
+from fedjax_sim.runs.logs import LogFiles
+from fedjax_sim.runs.records import ENDED, config_checksum
 
 Summary = dict[str, Any]
 
@@ -127,10 +127,10 @@ class _Writer:
     def __post_init__(self) -> None:
         self._every = self.config.engine.checkpoint_seconds
         self._next_save = self._next_history = math.inf
-        self._saver, self._logs = _checkpoints.Saver(self.out), LogFiles(self.out)
+        self._saver, self._logs = checkpoints.Saver(self.out), LogFiles(self.out)
 
     def restore(self) -> Progress | None:
-        if (checkpoint := _checkpoints.restore(self.out)) is None:
+        if (checkpoint := checkpoints.restore(self.out)) is None:
             return None
         simulation, notes = self.training.simulation, checkpoint.notes
         saved = Identity(*notes.get("identity", self.identity))
@@ -138,7 +138,7 @@ class _Writer:
             raise InputError(f"{self.out / 'checkpoints'} is from another run; delete it to train this one again")
         state, best = checkpoint.latest_and_best(simulation.init(), simulation.setup.fresh)
         log = checkpoint.log()
-        self._saver = _checkpoints.Saver(self.out, checkpoint)
+        self._saver = checkpoints.Saver(self.out, checkpoint)
         return self.training.resumed(state, best, log, notes.get("halted"))
 
     def start(self, progress: Progress | None) -> None:
@@ -176,7 +176,7 @@ class _Writer:
         clients = self.training.client_table(progress, scored=not diverged)
         _files.write_csv(self.out / "clients.csv", clients)
         if self.plot:
-            from fedjax_sim.analysis._curve import plot_learning_curve
+            from fedjax_sim.analysis.curve import plot_learning_curve
 
             plot_learning_curve(progress.history(), self.out / "learning_curve.png")
         if diverged:
@@ -228,7 +228,7 @@ class _Writer:
             "clients_scored_on": simulation.setup.evaluator.rows.for_clients,
             "has_global_model": simulation.setup.algorithm.protocol.has_global_model,
             "weighting": simulation.setup.algorithm.weighting,
-            "parameters": _variables.count(simulation.setup.network.shapes["params"]),
+            "parameters": variable_trees.count(simulation.setup.network.shapes["params"]),
             "data": data.report,
             "versions": versions() | {"kernel": name_of(simulation.setup.executor.program.objective.build)},
             **self.identity._asdict(),

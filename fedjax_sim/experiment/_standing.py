@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fedjax_sim.engine import State
-from fedjax_sim.runs._logs import Columns, Entry, Row, history_of, table_of
+from fedjax_sim.runs.logs import Columns, Entry, Row, history_of, table_of
 
 
 class Standing(NamedTuple):

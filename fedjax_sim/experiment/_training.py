@@ -12,14 +12,14 @@ from fedjax_sim._errors import InputError
 from fedjax_sim._options import Count, NonNegative, Whole, check_value, checked, validate
 from fedjax_sim._scores import main_score
 from fedjax_sim.analysis import fairness
-from fedjax_sim.analysis._metrics import exploded_since
+from fedjax_sim.analysis.run_metrics import exploded_since
 from fedjax_sim.engine import RoundInfo, Simulation, State
-from fedjax_sim.engine._budget import require_memory
-from fedjax_sim.engine._finetuning import FineTuning
+from fedjax_sim.engine.budget import require_memory
+from fedjax_sim.engine.finetuning import FineTuning
 from fedjax_sim.experiment._standing import Progress, Standing, are_used
 from fedjax_sim.partition import Clients
-from fedjax_sim.partition._table import client_table
-from fedjax_sim.runs._logs import Columns, Entry, Row
+from fedjax_sim.partition.table import client_table
+from fedjax_sim.runs.logs import Columns, Entry, Row
 
 Monitor = Literal["score", "loss"]
 

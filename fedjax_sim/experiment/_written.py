@@ -10,8 +10,8 @@ from typing import Any
 from fedjax_sim import _yaml
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import check_value
-from fedjax_sim.experiment import _overrides
-from fedjax_sim.runs._moved import follow_move
+from fedjax_sim.experiment import overriding
+from fedjax_sim.runs.moved import follow_move
 
 Written = dict[str, Any]
 """Not yet checked. It may take overrides, and hold a sweep's axes."""
@@ -41,7 +41,7 @@ def _extended(raw: Written, folder: Path, children: tuple[Path, ...]) -> Written
     first, *later = itertools.islice(_layers(raw, folder, children), _MOST_LAYERS + 1)
     if len(later) >= _MOST_LAYERS:
         raise InputError(f"`extends` leads to more than {_MOST_LAYERS} files, the limit for a config")
-    return functools.reduce(_overrides.apply, later, first)
+    return functools.reduce(overriding.apply, later, first)
 
 
 def _layers(raw: Written, folder: Path, children: tuple[Path, ...]) -> Iterator[Written]:

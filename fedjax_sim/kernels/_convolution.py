@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fedjax_sim.kernels import _native, _xla
+from fedjax_sim.kernels import _xla, native
 
 Params = dict[str, Any]  # the primitive's
 _LARGEST_IMAGE = 2**23  # values in one padded input image: the native kernels' offsets are 32-bit
@@ -42,8 +42,8 @@ def convolve(
         y = _xla.max_pool(y, (1, 2, 2, 1)) if pool else y
         y = jax.nn.relu(y) if relu else y
     elif len(space) == 2:
-        y = _native.conv_layer(_native.FusedConvolution(build, strides, padding, relu, pool), x, w, b)
+        y = native.conv_layer(native.FusedConvolution(build, strides, padding, relu, pool), x, w, b)
     else:  # a sequence is an image of one row
-        layer = _native.FusedConvolution(build, (1, *strides), ((0, 0), *padding), relu)
-        y = _native.conv_layer(layer, x[:, None], w[None], b)[:, 0]
+        layer = native.FusedConvolution(build, (1, *strides), ((0, 0), *padding), relu)
+        y = native.conv_layer(layer, x[:, None], w[None], b)[:, 0]
     return lax.transpose(y, np.argsort([result[0], *result[2:], result[1]]).tolist())

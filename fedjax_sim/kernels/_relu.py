@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, primitives
 
-from fedjax_sim.kernels._equations import bodies, evaluate
+from fedjax_sim.kernels.equations import bodies, evaluate
 
 # A number, the name of an input, or a tuple of a primitive and the formulas of its operands.
 Formula = Any

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
-from fedjax_sim.kernels._equations import bodies, evaluate
 from fedjax_sim.kernels._graph import Dataflow
 from fedjax_sim.kernels._swaps import RULES, Swap
+from fedjax_sim.kernels.equations import bodies, evaluate
 
 P = ParamSpec("P")
 T = TypeVar("T")

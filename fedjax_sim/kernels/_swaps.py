@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.extend.core import JaxprEqn, Literal, Var, primitives
 
-from fedjax_sim.kernels import _backend, _narrow, _native, _xla
+from fedjax_sim.kernels import _xla, backend, narrow, native
 from fedjax_sim.kernels._convolution import convolve, suits_native
 from fedjax_sim.kernels._cropping import cropped, pixels_read
 from fedjax_sim.kernels._graph import Dataflow, dtype_of, is_float32, shape_of, tiling_window
@@ -33,9 +33,9 @@ def _convolution(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
     empty = 0 in (*shape_of(x), *shape_of(w), *shape_of(y))
     if p["batch_group_count"] > 1 or empty or dtype_of(y) != dtype_of(x) or not p["window_strides"]:
         return None
-    build, reason = _backend.resolve()
+    build, reason = backend.resolve()
     if not build:
-        _backend.warn_of_slow_path(reason)
+        backend.warn_of_slow_path(reason)
     compute = functools.partial(convolve, p, build if is_float32(x) and suits_native(p, shape_of(x)) else None)
     rank = len(shape_of(y))
     if p["dimension_numbers"].out_spec != (0, rank - 1, *range(1, rank - 1)):  # channels are not last
@@ -54,13 +54,13 @@ def _normalisation(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
     shapes = {(1, 1, 1, channels), (batch, 1, 1, channels)}
     scale = graph.then(eqn, primitives.mul_p, shapes) if shape_of(centre) in shapes else None
     shift = scale and graph.then(scale.eqn, primitives.add_p, shapes)
-    if not (scale and shift and (build := _backend.resolve().build)):
+    if not (scale and shift and (build := backend.resolve().build)):
         return None
     tail = graph.tail(shift.eqn)
 
     def compute(x: Array, *coefficients: Array) -> Array:
         rows = (jnp.broadcast_to(values.reshape(-1, channels), (batch, channels)) for values in coefficients)
-        return _native.rescale(build, tail.relu, tail.pool, x, *rows)
+        return native.rescale(build, tail.relu, tail.pool, x, *rows)
 
     return Swap([eqn, scale.eqn, shift.eqn, *tail.eqns], [x, centre, scale.operand, shift.operand], compute)
 
@@ -86,12 +86,12 @@ def _pool(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
         return None
     if eqn.primitive is primitives.reduce_window_sum_p:
         return Swap([eqn], eqn.invars, lambda x: _xla.sum_pool(x, window))
-    if window == (1, 2, 2, 1) and is_float32(*eqn.invars) and (build := _backend.resolve().build):
+    if window == (1, 2, 2, 1) and is_float32(*eqn.invars) and (build := backend.resolve().build):
         batch, _, _, channels = shape_of(eqn.invars[0])
 
         def compute(x: Array) -> Array:
             zeros = jnp.zeros((batch, channels), x.dtype)
-            return _native.rescale(build, False, True, x, zeros, zeros + 1, zeros)
+            return native.rescale(build, False, True, x, zeros, zeros + 1, zeros)
 
         return Swap([eqn], eqn.invars, compute)
     if math.prod(window) > 16:  # it is unrolled over the window
@@ -104,16 +104,16 @@ def _dense(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
     x, w = map(shape_of, eqn.invars)
     if (len(x), len(w)) != (2, 2) or eqn.params["dimension_numbers"] != (((1,), (0,)), ((), ())):
         return None
-    if not is_float32(*eqn.invars, *eqn.outvars) or not (build := _backend.resolve().build):
+    if not is_float32(*eqn.invars, *eqn.outvars) or not (build := backend.resolve().build):
         return None
-    if x[0] and _narrow.suits(w):
-        return Swap([eqn], eqn.invars, functools.partial(_narrow.product, build))
+    if x[0] and narrow.suits(w):
+        return Swap([eqn], eqn.invars, functools.partial(narrow.product, build))
     if np.less((*x, w[1]), _SMALLEST_DENSE).any():
         return None
     source = graph.maker(eqn.invars[0])
     while source and source.primitive in (primitives.reshape_p, primitives.reduce_window_max_p):
         source = graph.maker(source.invars[0])
-    return Swap([eqn], eqn.invars, functools.partial(_native.dense, build)) if is_relu(source) else None
+    return Swap([eqn], eqn.invars, functools.partial(native.dense, build)) if is_relu(source) else None
 
 
 RULES: dict[Any, Callable[[JaxprEqn, Dataflow], Swap | None]] = {

@@ -9,8 +9,8 @@ import jax
 from flax.core import unfreeze
 
 from fedjax_sim.models._calls import Calls, LayerKind, LayerPath, Variables, keywords, mode_flags, unset_flags
-from fedjax_sim.models._catalogue import is_built_in
 from fedjax_sim.models._initial import drawn, numpy_draws
+from fedjax_sim.models.catalogue import is_built_in
 
 _KINDS: tuple[tuple[LayerKind, tuple[type, ...]], ...] = (
     ("dense", (nn.Dense, nn.DenseGeneral)),

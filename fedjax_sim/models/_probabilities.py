@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jax.extend.core import Jaxpr, Literal
 
-from fedjax_sim.kernels._equations import bodies
+from fedjax_sim.kernels.equations import bodies
 
 
 class _Value(enum.IntEnum):

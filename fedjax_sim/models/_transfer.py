@@ -18,12 +18,12 @@ from fedjax_sim._cache import cache_folder
 from fedjax_sim._errors import InputError, import_extra, unknown
 from fedjax_sim._files import replacing
 from fedjax_sim._options import BelowOne, Count
-from fedjax_sim.data._dataset import Scaling
+from fedjax_sim.data.dataset import Scaling
 from fedjax_sim.models._backbones import BACKBONES, Tensors
 from fedjax_sim.models._blocks import BuiltIn, Head, require_images
 from fedjax_sim.models._dense import DNN
 from fedjax_sim.models._hub import published_weights
-from fedjax_sim.models._stages import Stages
+from fedjax_sim.models.stages import Stages
 
 _IMAGENET = Scaling(mean=(0.485, 0.456, 0.406), sd=(0.229, 0.224, 0.225))
 _FEATURES_FORMAT = 1  # raise it when the same inputs would give other features

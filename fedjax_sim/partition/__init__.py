@@ -4,16 +4,16 @@ Every partitioner takes a `Dataset` or just its labels, and returns `Clients`. N
 """
 
 from fedjax_sim.partition._blocks import classes_per_client, iid, percent, shards
-from fedjax_sim.partition._clients import Clients
 from fedjax_sim.partition._combined import combined
 from fedjax_sim.partition._dirichlet import hist_dirichlet, label_dirichlet, st_dirichlet
-from fedjax_sim.partition._file import file
 from fedjax_sim.partition._given import from_indices, natural
 from fedjax_sim.partition._holdout import hold_out
-from fedjax_sim.partition._measures import class_counts, measures
 from fedjax_sim.partition._noise import blur, gaussian_noise, noise
 from fedjax_sim.partition._proportions import proportions
 from fedjax_sim.partition._quantity import quantity_dirichlet
+from fedjax_sim.partition.clients import Clients
+from fedjax_sim.partition.partition_file import file
+from fedjax_sim.partition.skew_measures import class_counts, measures
 
 __all__ = [
     "Clients",

@@ -5,12 +5,12 @@ import numpy as np
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Count, Probability, Whole, checked
 from fedjax_sim._random import generator
-from fedjax_sim.data._cuts import sorted_shuffle
-from fedjax_sim.partition._clients import Clients
+from fedjax_sim.data.cuts import sorted_shuffle
 from fedjax_sim.partition._counts import deal, equal_blocks
-from fedjax_sim.partition._federation import client_count, federate
 from fedjax_sim.partition._labels import Data, as_dataset, classes_of
-from fedjax_sim.partition._measures import check_cells
+from fedjax_sim.partition.clients import Clients
+from fedjax_sim.partition.federation import client_count, federate
+from fedjax_sim.partition.skew_measures import check_cells
 
 
 @checked

@@ -14,13 +14,13 @@ from fedjax_sim._errors import InputError
 from fedjax_sim._options import Count, Probability, Whole, checked
 from fedjax_sim._random import generator
 from fedjax_sim.partition._calibration import ALPHAS, QHD_TOLERANCE, TOLERANCE, solve
-from fedjax_sim.partition._clients import Clients
 from fedjax_sim.partition._counts import deal, rounded, topped_up
-from fedjax_sim.partition._federation import client_count, federate
-from fedjax_sim.partition._groups import feature_bins
 from fedjax_sim.partition._labels import Data, as_dataset, classes_of, require_inputs
-from fedjax_sim.partition._measures import check_cells, hellinger, quantity_hellinger
 from fedjax_sim.partition._noise import EDGES, Sigma, with_graded_noise
+from fedjax_sim.partition.clients import Clients
+from fedjax_sim.partition.federation import client_count, federate
+from fedjax_sim.partition.groups import feature_bins
+from fedjax_sim.partition.skew_measures import check_cells, hellinger, quantity_hellinger
 
 
 @checked

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedjax_sim.data._cuts import sorted_shuffle
+from fedjax_sim.data.cuts import sorted_shuffle
 
 
 def log_dirichlet(alpha: float, shape: int | tuple[int, ...], rng: np.random.Generator) -> np.ndarray:

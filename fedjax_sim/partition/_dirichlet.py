@@ -10,14 +10,14 @@ import numpy as np
 from fedjax_sim._options import Count, Positive, Probability, Whole, checked
 from fedjax_sim._random import generator
 from fedjax_sim.data import Dataset
-from fedjax_sim.data._names import Name
+from fedjax_sim.data.names import Name
 from fedjax_sim.partition._calibration import Family, split
-from fedjax_sim.partition._clients import Clients, Groups
 from fedjax_sim.partition._counts import deal, dirichlet_counts
-from fedjax_sim.partition._federation import client_count, federate
-from fedjax_sim.partition._groups import BINS, Period, column_groups, feature_bins
 from fedjax_sim.partition._labels import Data, as_dataset, classes_of, require_inputs
-from fedjax_sim.partition._measures import check_cells, hellinger
+from fedjax_sim.partition.clients import Clients, Groups
+from fedjax_sim.partition.federation import client_count, federate
+from fedjax_sim.partition.groups import BINS, Period, column_groups, feature_bins
+from fedjax_sim.partition.skew_measures import check_cells, hellinger
 
 
 @checked

@@ -9,11 +9,11 @@ import pandas as pd
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Whole, checked
-from fedjax_sim.data._names import Name
-from fedjax_sim.partition._clients import Clients
-from fedjax_sim.partition._federation import federate
-from fedjax_sim.partition._groups import Period, by_period, column_groups, find_column
+from fedjax_sim.data.names import Name
 from fedjax_sim.partition._labels import Data, as_dataset, encode, names_of
+from fedjax_sim.partition.clients import Clients
+from fedjax_sim.partition.federation import federate
+from fedjax_sim.partition.groups import Period, by_period, column_groups, find_column
 
 
 def from_indices(data: Data, owners_or_lists: Any) -> Clients:

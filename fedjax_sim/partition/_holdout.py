@@ -7,9 +7,9 @@ import numpy as np
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import BelowOne, Whole, checked
 from fedjax_sim._random import generator
-from fedjax_sim.data._cuts import Ties, cut
-from fedjax_sim.partition._clients import Clients
-from fedjax_sim.partition._series import series_codes
+from fedjax_sim.data.cuts import Ties, cut
+from fedjax_sim.partition.clients import Clients
+from fedjax_sim.partition.series import series_codes
 
 
 @checked

@@ -17,10 +17,10 @@ from fedjax_sim._options import Count, NonNegative, Positive, Whole, checked
 from fedjax_sim._random import generator
 from fedjax_sim.data import Dataset
 from fedjax_sim.partition._blocks import iid
-from fedjax_sim.partition._clients import Clients
-from fedjax_sim.partition._federation import client_number
 from fedjax_sim.partition._labels import Data, as_dataset, require_inputs
-from fedjax_sim.partition._measures import hellinger_of_codes
+from fedjax_sim.partition.clients import Clients
+from fedjax_sim.partition.federation import client_number
+from fedjax_sim.partition.skew_measures import hellinger_of_codes
 
 Edges = Annotated[int, Field(ge=2, le=10**7)] | Literal["rows"]
 Sigma = Annotated[NonNegative, Field(le=1e6)]

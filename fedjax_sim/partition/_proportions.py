@@ -8,11 +8,11 @@ from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import Count, Positive, Probability, Whole, checked
 from fedjax_sim._random import generator
 from fedjax_sim.data import Dataset
-from fedjax_sim.partition._clients import Clients
 from fedjax_sim.partition._counts import deal, rounded
-from fedjax_sim.partition._federation import client_count, client_number, federate
 from fedjax_sim.partition._labels import Data, as_dataset, classes_of
-from fedjax_sim.partition._measures import check_cells
+from fedjax_sim.partition.clients import Clients
+from fedjax_sim.partition.federation import client_count, client_number, federate
+from fedjax_sim.partition.skew_measures import check_cells
 
 
 @checked

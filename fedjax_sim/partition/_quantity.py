@@ -8,11 +8,11 @@ import numpy as np
 from fedjax_sim._options import Count, Positive, Probability, Whole, checked
 from fedjax_sim._random import generator
 from fedjax_sim.partition._calibration import QHD_TOLERANCE, Family, split
-from fedjax_sim.partition._clients import Clients
 from fedjax_sim.partition._counts import cut, log_dirichlet, topped_up
-from fedjax_sim.partition._federation import client_count, federate
 from fedjax_sim.partition._labels import Data, as_dataset
-from fedjax_sim.partition._measures import quantity_hellinger
+from fedjax_sim.partition.clients import Clients
+from fedjax_sim.partition.federation import client_count, federate
+from fedjax_sim.partition.skew_measures import quantity_hellinger
 
 
 @checked

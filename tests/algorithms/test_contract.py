@@ -8,8 +8,8 @@ import optax
 import pytest
 
 import fedjax_sim as fs
-from fedjax_sim.algorithms._catalogue import ALGORITHMS, SERVERS
-from fedjax_sim.runs import _checkpoints
+from fedjax_sim.algorithms.catalogue import ALGORITHMS, SERVERS
+from fedjax_sim.runs import checkpoints
 
 SGD = optax.sgd(0.05, momentum=0.5)
 
@@ -53,9 +53,9 @@ def test_it_learns(make, reached):
 
 
 def test_it_resumes_from_a_checkpoint_to_the_same_bits(make, reached, flat, tmp_path):
-    _checkpoints.Saver(tmp_path).save(reached[4], None, [], {})
+    checkpoints.Saver(tmp_path).save(reached[4], None, [], {})
     simulation = make(threads=1)
-    state = _checkpoints.restore(tmp_path).state(simulation.init(), simulation.setup.fresh)
+    state = checkpoints.restore(tmp_path).state(simulation.init(), simulation.setup.fresh)
     for _ in range(8):
         state, _ = simulation.round(state)
     np.testing.assert_array_equal(flat(state), flat(reached[12]))

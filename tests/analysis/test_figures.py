@@ -9,14 +9,14 @@ from matplotlib.colors import to_hex
 from matplotlib.text import Text
 from PIL import Image
 
-from fedjax_sim.analysis._curve import plot_learning_curve
 from fedjax_sim.analysis._report._canvas import fit, looks_of, pages
 from fedjax_sim.analysis._report._curves import curve_plots, mean_curve
 from fedjax_sim.analysis._report._levels import level_plots
 from fedjax_sim.analysis._report._partition import partition_plots, skew_table
 from fedjax_sim.analysis._study import lay_out
 from fedjax_sim.analysis._style import PALETTE, styled
-from fedjax_sim.runs._records import read_run
+from fedjax_sim.analysis.curve import plot_learning_curve
+from fedjax_sim.runs.records import read_run
 
 
 @pytest.fixture(autouse=True)

@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 
 from fedjax_sim import partition
 from fedjax_sim._files import read_csv
-from fedjax_sim.analysis._inspection import write_inspection
-from fedjax_sim.analysis._inspection._published import findings
-from fedjax_sim.analysis._inspection._series import series_of
-from fedjax_sim.analysis._inspection._shares import plot_class_shares
+from fedjax_sim.analysis.inspection import write_inspection
+from fedjax_sim.analysis.inspection._published import findings
+from fedjax_sim.analysis.inspection._series import series_of
+from fedjax_sim.analysis.inspection._shares import plot_class_shares
 from fedjax_sim.data import Dataset, load
-from fedjax_sim.partition._table import client_table
+from fedjax_sim.partition.table import client_table
 
 HOSTILE = ("$\\frac{$", "=cmd()", "_hidden", "北京\x1b[31m" + "x" * 300)
 

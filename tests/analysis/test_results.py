@@ -6,7 +6,7 @@ import pytest
 
 from fedjax_sim import InputError, analysis
 from fedjax_sim._files import write_csv
-from fedjax_sim.analysis._console import headline_table
+from fedjax_sim.analysis.console import headline_table
 
 RUNS = {
     "fedavg": {"curve": [0.5, 0.75, 0.8, 0.7]},

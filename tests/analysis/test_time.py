@@ -16,7 +16,7 @@ from fedjax_sim._files import write_csv
 from fedjax_sim.analysis._report._curves import curve_plots
 from fedjax_sim.analysis._report._timeline import _lanes, timeline_plot
 from fedjax_sim.analysis._study import lay_out
-from fedjax_sim.runs._conditions import Swept, conditions_of, unlike
+from fedjax_sim.runs.conditions import Swept, conditions_of, unlike
 
 CURVES = {"synchronous": [0.5, 0.8, 0.9], "buffered": [0.3, 0.5, 0.7, 0.78, 0.82, 0.85]}
 PACE = {"synchronous": 10, "buffered": 2}  # seconds a round, and one more for each seed after 0

@@ -10,7 +10,7 @@ import pytest
 
 import fedjax_sim as fs
 from fedjax_sim.cli import main
-from fedjax_sim.runs._records import checkpoint_folders
+from fedjax_sim.runs.records import checkpoint_folders
 
 COMMAND = [sys.executable, "-m", "fedjax_sim"]
 ALIASES = [f"&n{level + 1} [*n{level}, *n{level}]" for level in range(40)]

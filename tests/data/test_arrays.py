@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import fedjax_sim as fs
-from fedjax_sim.data import _limits
+from fedjax_sim.data import limits
 
 X, Y = np.arange(8.0).reshape(4, 2), np.array([0, 1, 0, 1])
 
@@ -91,7 +91,7 @@ def test_bad_npz(tmp_path, monkeypatch):
     refused("lacks y_train, x_test, y_test; it holds x_train, y")
     np.savez(path, x_train=X, y_train=Y.astype(object), x_test=X, y_test=Y)
     refused("y_train.*never unpickled")
-    monkeypatch.setattr(_limits, "ARRAY_BYTES", 100)
+    monkeypatch.setattr(limits, "ARRAY_BYTES", 100)
     refused("too large")
     path.write_bytes(path.read_bytes()[:200])
     refused("truncated")

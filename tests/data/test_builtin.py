@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 import fedjax_sim as fs
-from fedjax_sim.data import _images, _limits, _study_tables
+from fedjax_sim.data import _images, _study_tables, limits
 from fedjax_sim.data._download import Download
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 28, 28), np.uint8)
@@ -87,7 +87,7 @@ def test_a_truncated_file_is_named(tmp_path, suffix, kept):
 
 def test_unpacking_stops_at_the_limit(tmp_path, monkeypatch):
     save(tmp_path, MNIST, ".gz")
-    monkeypatch.setattr(_limits, "UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(limits, "UNPACKED_BYTES", 1000)
     with pytest.raises(fs.InputError, match=r"too large.*limit is 1,000"):
         fs.data.load("mnist", root=tmp_path)
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import fedjax_sim as fs
-from fedjax_sim.data import _limits
+from fedjax_sim.data import limits
 
 
 def save(path, mode="L", colour=0, size=(6, 4), **options):
@@ -87,7 +87,7 @@ def test_refusals(pets, monkeypatch):
     refused(r"too large.*data\.size", size=100_000)
     save(pets / "test/Cats/0.png")
     refused("class 'Cats'")
-    monkeypatch.setattr(_limits, "IMAGE_PIXELS", 20)
+    monkeypatch.setattr(limits, "IMAGE_PIXELS", 20)
     refused("too large: 24 pixels")
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import fedjax_sim as fs
 from fedjax_sim.partition import hold_out, iid, natural
-from fedjax_sim.partition._file import save_partition
+from fedjax_sim.partition.partition_file import save_partition
 
 
 def visits(patients=200, rows=10, seed=0):

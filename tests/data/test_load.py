@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedjax_sim as fs
-from fedjax_sim.data._cuts import Ties, share_of, split_off, stratified
-from fedjax_sim.data._dataset import Augmentation
-from fedjax_sim.data._report import describe
+from fedjax_sim.data.cuts import Ties, share_of, split_off, stratified
+from fedjax_sim.data.dataset import Augmentation
+from fedjax_sim.data.report import describe
 
 
 def numbered(*, rows: int = 100):

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedjax_sim as fs
-from fedjax_sim.data._preprocessing import apply_preprocessing
-from fedjax_sim.data._tables import _outliers, _series
-from fedjax_sim.data._tables._options import Steps
-from fedjax_sim.data._tables._selection import collinear_inputs
+from fedjax_sim.data.preprocessing import apply_preprocessing
+from fedjax_sim.data.tables import _outliers, _series
+from fedjax_sim.data.tables._selection import collinear_inputs
+from fedjax_sim.data.tables.options import Steps
 
 RAW = {"task": "regression", "scale": "none"}
 EVERYTHING = {

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import fedjax_sim as fs
-from fedjax_sim.data import _limits
-from fedjax_sim.data._preprocessing import apply_preprocessing
-from fedjax_sim.data._report import describe
+from fedjax_sim.data import limits
+from fedjax_sim.data.preprocessing import apply_preprocessing
+from fedjax_sim.data.report import describe
 
 
 def test_inputs_worked_by_hand(load_table, tmp_path):
@@ -44,7 +44,7 @@ def test_ids_are_dropped_with_the_reason_unless_insisted_on(load_table, monkeypa
     assert (data.x_train.shape[1], list(data.report["dropped_columns"])) == (1, ["code", "PatientID", "blank"])
     assert "480 different texts" in data.report["dropped_columns"]["code"]
     assert load_table(frame, categorical="code", numeric="patientid").x_train.shape[1] == 482
-    monkeypatch.setattr(_limits, "COLUMNS", 400)
+    monkeypatch.setattr(limits, "COLUMNS", 400)
     with pytest.raises(fs.InputError, match="481 inputs after one-hot"):
         load_table(frame, categorical="code")
 

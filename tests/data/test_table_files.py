@@ -18,7 +18,7 @@ import pytest
 from pyarrow import parquet
 
 import fedjax_sim as fs
-from fedjax_sim.data._preprocessing import apply_preprocessing
+from fedjax_sim.data.preprocessing import apply_preprocessing
 
 ARFF = "% A remark\n@RELATION r\n@attribute a numeric\n@attribute 'b c' {1,2}\n@attribute y {no,yes}\n@data\n"
 ROWS = [(0.5, 1, "no"), (1.5, 2, "yes"), (2.25, 1, "yes"), (0, 2, "no")] * 3

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedjax_sim as fs
-from fedjax_sim.data import _limits
+from fedjax_sim.data import limits
 
 
 def csv(frame, **options):
@@ -236,7 +236,7 @@ def test_a_bad_cell_far_down_is_named(load_table, patients):
 def test_limits_are_checked_before_any_cell_is_parsed(patients, tmp_path, monkeypatch, limit, value, name):
     patients["weight"] = ["heavy"] + ["70"] * 39
     getattr(patients, "to_" + name[2:].replace("xlsx", "excel"))(tmp_path / name, index=False)
-    monkeypatch.setattr(_limits, limit, value)
+    monkeypatch.setattr(limits, limit, value)
     with pytest.raises(fs.InputError, match=f"too large.*limit is {value}"):
         fs.data.load("table", path=tmp_path / name, target="y")
 
@@ -244,6 +244,6 @@ def test_limits_are_checked_before_any_cell_is_parsed(patients, tmp_path, monkey
 def test_files_that_pass_the_limit_only_together_are_refused_before_any_is_parsed(tmp_path, monkeypatch):
     for name in "abc":
         (tmp_path / f"{name}.csv").write_text("x,y\nheavy,0\n" + "70,1\n" * 9)
-    monkeypatch.setattr(_limits, "CELLS", 59)
+    monkeypatch.setattr(limits, "CELLS", 59)
     with pytest.raises(fs.InputError, match="too large: 60 cells"):
         fs.data.load("table", path=tmp_path, target="y")

@@ -12,7 +12,7 @@ import pytest
 
 import fedjax_sim as fs
 from fedjax_sim import algorithms as a
-from fedjax_sim.data._dataset import Augmentation
+from fedjax_sim.data.dataset import Augmentation
 from fedjax_sim.engine.executor._augment import augment
 
 LINEAR, SGD = fs.models.Linear(3), optax.sgd(0.3)

@@ -8,18 +8,18 @@ import fedjax_sim as fs
 from fedjax_sim import _yaml
 from fedjax_sim._options import annotations_of, options_of
 from fedjax_sim._part_names import METHOD_KEYS, NAMED_PARTS
-from fedjax_sim.algorithms._algorithm import Parts
-from fedjax_sim.experiment import _overrides, _resolving, _written
+from fedjax_sim.algorithms.algorithm import Parts
+from fedjax_sim.experiment import _resolving, _written, overriding
 from fedjax_sim.experiment._config import ClientConfig, Config, DevicesConfig, EngineConfig, HoldOutConfig, as_plain
-from fedjax_sim.experiment._sections import SECTIONS
-from fedjax_sim.experiment._sweeps._grid import outline, resolved
+from fedjax_sim.experiment.sections import SECTIONS
+from fedjax_sim.experiment.sweeps.grid import outline, resolved
 
 ROOT = Path(__file__).parents[2]
 CONFIGS = sorted(ROOT.glob("configs/*.yaml"))
 
 
 def resolve(config, *overrides, base=Path("/base")):
-    return as_plain(_resolving.resolve(_overrides.apply(config, _overrides.parse(overrides)), base))
+    return as_plain(_resolving.resolve(overriding.apply(config, overriding.parse(overrides)), base))
 
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)

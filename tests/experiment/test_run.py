@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import fedjax_sim as fs
-from fedjax_sim.runs._folder import locked
+from fedjax_sim.runs.folder import locked
 
 PLUGINS = """
     import flax.linen as nn, jax, numpy as np, optax

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import fedjax_sim as fs
-from fedjax_sim.runs._inputs import describe_inputs, empty_dataset, labels_of
+from fedjax_sim.runs.inputs import describe_inputs, empty_dataset, labels_of
 
 PICTURES = """
     import numpy as np

@@ -8,8 +8,8 @@ import fedjax_sim as fs
 from fedjax_sim.experiment import _written
 from fedjax_sim.experiment._build import Builder
 from fedjax_sim.experiment._resolving import resolve
-from fedjax_sim.experiment._sweeps._grid import outline, resolved, selected
-from fedjax_sim.experiment._sweeps._requests import Request, perform
+from fedjax_sim.experiment.sweeps._requests import Request, perform
+from fedjax_sim.experiment.sweeps.grid import outline, resolved, selected
 
 RULE = """
     import jax, fedjax_sim as fs

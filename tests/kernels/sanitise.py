@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from fedjax_sim.kernels import _library
+from fedjax_sim.kernels import library
 
 FLAGS = ["-std=c++17", "-O1", "-pthread", "-Wno-psabi", "-fno-sanitize-recover=all"]
 INSTRUCTIONS = {"portable": [], "avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f"]}
@@ -21,11 +21,11 @@ if __name__ == "__main__":
     parser.add_argument("--cases", default="200")
     parser.add_argument("--sanitisers", default="address,undefined", help="or `thread`, for races in shared work")
     options = parser.parse_args()
-    source, headers = Path(__file__).with_name("fuzz.cc"), Path(_library.__file__).with_name("cpp")
+    source, headers = Path(__file__).with_name("fuzz.cc"), Path(library.__file__).with_name("cpp")
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "fuzz")
         for build in options.builds:
-            target = [f"-DLANES={_library.LANES[build]}", *(INSTRUCTIONS[build] if _library.runs_here(build) else [])]
+            target = [f"-DLANES={library.LANES[build]}", *(INSTRUCTIONS[build] if library.runs_here(build) else [])]
             print(build, *target, flush=True)
             compiler = os.environ.get("CXX", "c++")
             flags = [*FLAGS, f"-fsanitize={options.sanitisers}", *target]

@@ -8,7 +8,7 @@ import pytest
 from jax import lax
 
 from fedjax_sim import InputError, kernels
-from fedjax_sim.kernels import _backend, _library, _native
+from fedjax_sim.kernels import backend, library, native
 
 VALID = ((0, 0), (0, 0))
 
@@ -17,13 +17,13 @@ VALID = ((0, 0), (0, 0))
 def _fresh(monkeypatch):
     """As in a new process."""
     monkeypatch.delenv("FEDJAX_SIM_KERNEL", raising=False)
-    for module, name in (_library, "_best"), (_backend, "_first_time"):
+    for module, name in (library, "_best"), (backend, "_first_time"):
         monkeypatch.setattr(module, name, functools.cache(getattr(module, name).__wrapped__))
 
 
 @pytest.fixture
 def not_built(monkeypatch):
-    monkeypatch.setattr(_library, "find_spec", lambda name: None)
+    monkeypatch.setattr(library, "find_spec", lambda name: None)
 
 
 def trace_a_convolution():
@@ -33,14 +33,14 @@ def trace_a_convolution():
 
 def test_the_widest_build_that_runs_here_is_loaded():
     """An install goes on silently if the compiler fails, so this is where that shows."""
-    widest = next(build for build in _library.LANES if _library.runs_here(build))
-    assert _backend.describe() == kernels.active() == f"native ({widest})"
+    widest = next(build for build in library.LANES if library.runs_here(build))
+    assert backend.describe() == kernels.active() == f"native ({widest})"
 
 
 def test_the_setting_beats_the_environment(monkeypatch):
     monkeypatch.setenv("FEDJAX_SIM_KERNEL", "XLA")
     with kernels.using("auto"):
-        assert _backend.describe() == "xla (FEDJAX_SIM_KERNEL asks for it)"
+        assert backend.describe() == "xla (FEDJAX_SIM_KERNEL asks for it)"
         assert "ffi_call" not in trace_a_convolution()
     with kernels.using("native"):
         assert "ffi_call" in trace_a_convolution()
@@ -64,23 +64,23 @@ def test_without_the_library_xla_runs_and_says_so_once(not_built, caplog):
 
 
 def test_a_build_that_gives_wrong_values_is_not_used(monkeypatch):
-    right = _native.conv_layer
-    monkeypatch.setattr(_native, "conv_layer", lambda layer, *arrays: right(layer, *arrays) + 1)
-    assert "gives wrong values" in _backend.describe()
-    monkeypatch.setattr(_native, "conv_layer", lambda layer, *a: right(layer, *a) + (layer.build != "portable"))
-    _library._best.cache_clear()
+    right = native.conv_layer
+    monkeypatch.setattr(native, "conv_layer", lambda layer, *arrays: right(layer, *arrays) + 1)
+    assert "gives wrong values" in backend.describe()
+    monkeypatch.setattr(native, "conv_layer", lambda layer, *a: right(layer, *a) + (layer.build != "portable"))
+    library._best.cache_clear()
     assert kernels.active() == "native (portable)"
 
 
 def test_on_another_device_the_function_is_left_alone(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert _backend.describe() == "xla (JAX is running on a GPU)"
+    assert backend.describe() == "xla (JAX is running on a GPU)"
     assert "conv_general_dilated" in trace_a_convolution()
 
 
 def layer_gradients(build):
     def loss(x, w, b):
-        y = _native.conv_layer(_native.FusedConvolution(build, (1, 1), VALID, relu=True, pool=True), x, w, b)
+        y = native.conv_layer(native.FusedConvolution(build, (1, 1), VALID, relu=True, pool=True), x, w, b)
         return (y * y).sum()
 
     return jax.jit(jax.grad(loss, (0, 1, 2)))
@@ -93,8 +93,8 @@ def layer_arguments(seed):
 
 def test_every_build_that_runs_here_gives_the_same_integers():
     results = []
-    for build in filter(_library.runs_here, _library.LANES):
-        _library.register(build, _library._open(build))
+    for build in filter(library.runs_here, library.LANES):
+        library.register(build, library._open(build))
         results.append(layer_gradients(build)(*layer_arguments(0)))
     assert all(np.any(gradient) for gradient in results[0])
     for result in results[1:]:
@@ -102,7 +102,7 @@ def test_every_build_that_runs_here_gives_the_same_integers():
 
 
 def test_threads_do_not_disturb_each_other():
-    gradients, cases = layer_gradients(_library.best().build), [layer_arguments(seed) for seed in range(8)]
+    gradients, cases = layer_gradients(library.best().build), [layer_arguments(seed) for seed in range(8)]
 
     def run(arguments):
         return jax.device_get(gradients(*arguments))
@@ -115,7 +115,7 @@ def test_threads_do_not_disturb_each_other():
 def test_rows_are_taken_as_xla_takes_them():
     rng = np.random.default_rng(0)
     x, indices = rng.integers(0, 256, (9, 5, 7, 3), np.uint8), rng.integers(0, 11, (2, 3, 4), np.int32)
-    found = jax.jit(jax.vmap(jax.vmap(lambda rows: _native.take_rows(_library.best().build, x, rows, 255))))(indices)
+    found = jax.jit(jax.vmap(jax.vmap(lambda rows: native.take_rows(library.best().build, x, rows, 255))))(indices)
     np.testing.assert_allclose(found, x.take(indices, axis=0, mode="clip") / 255, rtol=2e-7)
 
 
@@ -123,7 +123,7 @@ def test_denormals_are_flushed_inside_a_kernel():
     """XLA sets this for its threads. Without it, gradients that have decayed slow some processors a hundredfold."""
     tiny = np.full((8, 8), 1e-20, np.float32)
     assert (tiny @ tiny).all()
-    assert not np.asarray(_native.dense(_library.best().build, tiny, tiny)).view(np.int32).any()
+    assert not np.asarray(native.dense(library.best().build, tiny, tiny)).view(np.int32).any()
 
 
 def ones(*shape, dtype=np.float32):
@@ -151,4 +151,4 @@ MISFITS = {
 def test_a_kernel_refuses_shapes_that_do_not_fit(name):
     kernel, results, arrays, attributes = MISFITS[name]
     with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match=r"do not agree|positive strides"):
-        jax.block_until_ready(_native.call(kernel, _library.best().build, results, *arrays, **attributes))
+        jax.block_until_ready(native.call(kernel, library.best().build, results, *arrays, **attributes))

@@ -13,7 +13,7 @@ from scipy.stats import ks_2samp
 from fedjax_sim import InputError
 from fedjax_sim.models import CNN, DNN, LeNet5, Linear, ResNet9, SmallCNN, WideDeep
 from fedjax_sim.models._linen import LinenModel
-from fedjax_sim.models._network import adapt
+from fedjax_sim.models.network import adapt
 
 
 def network_of(model, row):

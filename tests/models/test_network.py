@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from fedjax_sim import InputError
 from fedjax_sim.models import CNN, DNN
-from fedjax_sim.models._network import Layer, adapt
+from fedjax_sim.models.network import Layer, adapt
 
 X = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
 EXAMPLE = jax.ShapeDtypeStruct(X.shape, X.dtype)

@@ -7,7 +7,7 @@ import pytest
 from flax import nnx
 
 import fedjax_sim as fs
-from fedjax_sim.data._dataset import Scaling
+from fedjax_sim.data.dataset import Scaling
 from fedjax_sim.models._transfer import frozen_features
 
 RNG = np.random.default_rng(0)

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from fedjax_sim import InputError
-from fedjax_sim.data._dataset import Scaling
+from fedjax_sim.data.dataset import Scaling
 from fedjax_sim.models import CNN, DNN, Transfer, _transfer
-from fedjax_sim.models._network import adapt
-from fedjax_sim.models._stages import stages_of
 from fedjax_sim.models._transfer import frozen_features
+from fedjax_sim.models.network import adapt
+from fedjax_sim.models.stages import stages_of
 
 RESNET, MOBILENET, EFFICIENTNET = (
     "timm/resnet18.a1_in1k",

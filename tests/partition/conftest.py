@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedjax_sim.data._dataset import Dataset, Scaling
+from fedjax_sim.data.dataset import Dataset, Scaling
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ import pytest
 
 import fedjax_sim as fs
 from fedjax_sim import InputError
-from fedjax_sim.partition._catalogue import CORRUPTIONS, PARTITIONERS
+from fedjax_sim.partition.catalogue import CORRUPTIONS, PARTITIONERS
 
 ON_LABELS = {
     "iid": {},

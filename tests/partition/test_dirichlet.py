@@ -8,7 +8,7 @@ import pytest
 import fedjax_sim as fs
 from fedjax_sim import InputError
 from fedjax_sim.partition import hist_dirichlet, label_dirichlet, measures, quantity_dirichlet, st_dirichlet
-from fedjax_sim.partition._groups import feature_bins, feature_values
+from fedjax_sim.partition.groups import feature_bins, feature_values
 
 # α: mean and sd over ten trials of FedArtML 0.1.34, on 10 classes × 6,000 labels and 30 clients.
 # Its QHD at α = 1000 has an sd that rounds to 0, so that row takes the rounding of its mean.

@@ -6,8 +6,8 @@ import pytest
 from fedjax_sim import InputError
 from fedjax_sim.experiment._build import Builder
 from fedjax_sim.experiment._resolving import resolve_clients
-from fedjax_sim.partition import _file, file, hold_out, natural
-from fedjax_sim.partition._file import save_partition
+from fedjax_sim.partition import file, hold_out, natural, partition_file
+from fedjax_sim.partition.partition_file import save_partition
 
 LABELS = [0, 1, 0, 1, 1]
 OWNER = [1, 0, 0, 1, 1]
@@ -111,7 +111,7 @@ def test_bad_archives(tmp_path, arrays, message):
 def test_missing_files_and_archives_that_unpack_past_the_limit(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="No such file"):
         file(LABELS, path=tmp_path / "a.npz")
-    monkeypatch.setattr(_file, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(partition_file, "MAX_BYTES", 10_000)
     np.savez_compressed(tmp_path / "a.npz", client=np.zeros(10_000))
     with pytest.raises(InputError, match="limit"):
         file(LABELS, path=tmp_path / "a.npz")

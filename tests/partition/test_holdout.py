@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from fedjax_sim import InputError
 from fedjax_sim.partition import class_counts, from_indices, hold_out, iid, label_dirichlet
-from fedjax_sim.partition._table import client_table
+from fedjax_sim.partition.table import client_table
 
 
 def test_a_global_cut_is_stratified_and_follows_the_seed():

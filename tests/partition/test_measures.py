@@ -9,7 +9,7 @@ from scipy.stats import entropy, wasserstein_distance
 
 from fedjax_sim import InputError
 from fedjax_sim.partition import class_counts, from_indices, iid, measures
-from fedjax_sim.partition._measures import hellinger_of_codes
+from fedjax_sim.partition.skew_measures import hellinger_of_codes
 
 # HD, JSD, EMD and QHD as FedArtML 0.1.34 computes them.
 GOLDEN = [

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 import fedjax_sim as fs
-from fedjax_sim.engine._compiling import users_code
+from fedjax_sim.engine.compiling import users_code
 
 SGD = optax.sgd(0.1)
 

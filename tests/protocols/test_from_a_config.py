@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import fedjax_sim as fs
-from fedjax_sim.runs._records import checkpoint_folders
+from fedjax_sim.runs.records import checkpoint_folders
 
 RULES = """
     import numpy as np, fedjax_sim as fs

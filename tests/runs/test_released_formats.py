@@ -33,6 +33,21 @@ def test_a_run_predicts_and_goes_on(released, flat):
     np.testing.assert_allclose(flat(extended.variables), flat(afresh.variables), atol=1e-5)
 
 
+@pytest.mark.parametrize("method", ["SCAFFOLD", "FedBuff"])
+def test_a_run_in_format_2_predicts_and_goes_on(method, tmp_path, flat):
+    """The first has every kind of state that the run above has. The second has a clock, and jobs in flight."""
+    shutil.unpack_archive(Path(__file__).with_name("format_2.zip"), tmp_path)
+    assert fs.analysis.results(tmp_path)["status"].tolist() == ["done", "done"]
+    (folder,) = tmp_path.glob(f"runs/method={method}*")
+    run, data = fs.load_run(folder), fs.data.load("digits")
+    assert np.mean(run.predict(data.x_test) == data.y_test) == run.history["accuracy"][2]
+
+    extended, afresh = (fs.run(folder / "config.yaml", out, {"rounds": 4}) for out in (folder, tmp_path / "afresh"))
+    assert extended.history["seconds"][2] == run.history["seconds"][2]
+    assert extended.history["mb_up"].tolist() == afresh.history["mb_up"].tolist()
+    np.testing.assert_allclose(flat(extended.variables), flat(afresh.variables), atol=1e-5)
+
+
 def test_a_later_format_is_refused(released):
     (summary,) = released.glob("runs/*/summary.json")
     summary.write_text(summary.read_text().replace('"format": 1', '"format": 99'))

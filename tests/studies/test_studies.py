@@ -20,9 +20,9 @@ from experiments.reproduction.command import Sweep, main
 from experiments.reproduction.page import Page
 from experiments.telemetry import diagnostics
 from experiments.telemetry.configs import authors
-from fedjax_sim.experiment import _overrides, _written
-from fedjax_sim.experiment._sweeps._grid import outline, resolved, selected
-from fedjax_sim.experiment._sweeps._record import Record
+from fedjax_sim.experiment import _written, overriding
+from fedjax_sim.experiment.sweeps._record import Record
+from fedjax_sim.experiment.sweeps.grid import outline, resolved, selected
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
 STUDIES = sorted(path.parent.name for path in EXPERIMENTS.glob("*/__main__.py"))
@@ -41,7 +41,7 @@ def test_every_config_is_valid_and_in_some_part_of_the_command(study):
         raw, base = _written.read(path)
         own = [sweep for sweep in sweeps if sweep.name == name]
         root = {"data.root": "/data"} if all(sweep.built_in_data for sweep in own) else {}
-        grid = outline(_overrides.apply(raw, root | {"sweep.seed": [0, 1, 2]}))
+        grid = outline(overriding.apply(raw, root | {"sweep.seed": [0, 1, 2]}))
         first = resolved(grid._replace(cells=selected(grid, {"seed": 0})), base)
         assert {cell.config.data.options.get("root") for cell in first} == {root.get("data.root")}
         assert all(selected(grid, sweep.only or {}) for sweep in own)

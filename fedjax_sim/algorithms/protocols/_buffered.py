@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from fedjax_sim._options import Count, Fraction, NonNegative, Whole, checked
-from fedjax_sim.algorithms._local_rule import Variables
-from fedjax_sim.algorithms.protocols._interface import Jobs, Protocol, Round, refusing
+from fedjax_sim.algorithms.local_rule import Variables
+from fedjax_sim.algorithms.protocols.interface import Jobs, Protocol, Round, refusing
 
 Staleness = Literal["constant", "polynomial", "hinge"]
 

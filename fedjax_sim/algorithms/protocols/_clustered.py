@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 
 from fedjax_sim._options import checked
-from fedjax_sim.algorithms._local_rule import Variables
-from fedjax_sim.algorithms.protocols._interface import Protocol, Round, refusing
+from fedjax_sim.algorithms.local_rule import Variables
+from fedjax_sim.algorithms.protocols.interface import Protocol, Round, refusing
 
 Models = Annotated[int, Field(ge=1, le=1000)]
 

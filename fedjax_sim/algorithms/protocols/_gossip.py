@@ -6,9 +6,9 @@ import jax
 import numpy as np
 
 from fedjax_sim._options import Count, Fraction, checked
-from fedjax_sim.algorithms._local_rule import Variables
+from fedjax_sim.algorithms.local_rule import Variables
 from fedjax_sim.algorithms.protocols._graphs import Graph, edges_of, metropolis, spectral_gap
-from fedjax_sim.algorithms.protocols._interface import Protocol, Round, refusing
+from fedjax_sim.algorithms.protocols.interface import Protocol, Round, refusing
 
 Nodes = dict[str, Any]  # `models`, with a row per node; the graph's `edges`; and its `gap`
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 import numpy as np
 
 from fedjax_sim._errors import InputError, unknown
-from fedjax_sim.partition._federation import client_number
+from fedjax_sim.partition.federation import client_number
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

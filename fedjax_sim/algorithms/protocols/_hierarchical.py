@@ -5,8 +5,8 @@ import numpy as np
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Count, checked
-from fedjax_sim.algorithms._local_rule import Variables
-from fedjax_sim.algorithms.protocols._interface import Protocol, Round, refusing
+from fedjax_sim.algorithms.local_rule import Variables
+from fedjax_sim.algorithms.protocols.interface import Protocol, Round, refusing
 
 
 @checked

@@ -5,8 +5,8 @@ from pathlib import Path
 from pydantic import FiniteFloat
 
 from fedjax_sim._options import check_value
-from fedjax_sim.analysis._results import Source
 from fedjax_sim.analysis._study import Layout, lay_out
+from fedjax_sim.analysis.tabulating import Source
 
 
 def report(

@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from fedjax_sim.analysis._inspection._names import short
 from fedjax_sim.analysis._report._formats import one_line
 from fedjax_sim.analysis._report._table import is_bare
 from fedjax_sim.analysis._style import PALETTE
+from fedjax_sim.analysis.inspection._names import short
 
 T = TypeVar("T")
 

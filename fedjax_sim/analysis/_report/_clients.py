@@ -7,7 +7,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fedjax_sim._scores import main_score
-from fedjax_sim.analysis._axes import setting_of
 from fedjax_sim.analysis._report._canvas import LINE, WIDTH, Plot, add_legend, fit, looks_of, pages
 from fedjax_sim.analysis._report._table import (
     ReportTable,
@@ -19,10 +18,11 @@ from fedjax_sim.analysis._report._table import (
     verdict_entry,
     with_interval,
 )
-from fedjax_sim.analysis._scores import Score, number, score_named
 from fedjax_sim.analysis._sites import ALONE, PAIRED, POOLED
 from fedjax_sim.analysis._statistics import positions_by
 from fedjax_sim.analysis._study import Study
+from fedjax_sim.analysis.scores import Score, number, score_named
+from fedjax_sim.analysis.sweep_axes import setting_of
 
 _FINE_TUNED = ", fine-tuned"
 _PLOTTED_SITES = 24

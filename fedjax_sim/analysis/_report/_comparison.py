@@ -5,7 +5,6 @@ import math
 import pandas as pd
 
 from fedjax_sim._scores import main_score
-from fedjax_sim.analysis._axes import label_text
 from fedjax_sim.analysis._report._table import (
     ReportTable,
     Row,
@@ -16,8 +15,6 @@ from fedjax_sim.analysis._report._table import (
     short,
     verdict_entry,
 )
-from fedjax_sim.analysis._results import column_of
-from fedjax_sim.analysis._scores import TARGET, TIME, score_in, score_named
 from fedjax_sim.analysis._statistics import (
     COUNTS,
     NOT_COMPARABLE,
@@ -30,7 +27,10 @@ from fedjax_sim.analysis._statistics import (
     unlike_settings,
 )
 from fedjax_sim.analysis._study import Labels, Study
-from fedjax_sim.analysis._tuning import Choice
+from fedjax_sim.analysis.scores import TARGET, TIME, score_in, score_named
+from fedjax_sim.analysis.sweep_axes import label_text
+from fedjax_sim.analysis.tabulating import column_of
+from fedjax_sim.analysis.tuning import Choice
 
 
 def main_table(study: Study, *, with_winners: bool = False) -> ReportTable:

@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from fedjax_sim._scores import main_score
-from fedjax_sim.analysis._metrics import evaluated
 from fedjax_sim.analysis._report._canvas import Plot, add_legend, label_axes, looks_of, pages, panels
 from fedjax_sim.analysis._report._table import describe
-from fedjax_sim.analysis._scores import TARGET
 from fedjax_sim.analysis._study import Study
+from fedjax_sim.analysis.run_metrics import evaluated
+from fedjax_sim.analysis.scores import TARGET
 
 Curve = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Rounds, the cost at each, and the score at each."""

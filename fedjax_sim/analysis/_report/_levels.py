@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from fedjax_sim.analysis._axes import setting_of
 from fedjax_sim.analysis._report._canvas import LINE, Plot, add_legend, fit, looks_of, pages, panels
 from fedjax_sim.analysis._report._table import describe
 from fedjax_sim.analysis._statistics import positions_by, summarise
 from fedjax_sim.analysis._study import Study
+from fedjax_sim.analysis.sweep_axes import setting_of
 
 _MEASURES = {"quantity_dirichlet": "qhd", "hist_dirichlet": "fhd", "st_dirichlet": "sthd"}
 _KINDS = {"hd": "label", "qhd": "quantity", "fhd": "feature", "sthd": "spatiotemporal"}

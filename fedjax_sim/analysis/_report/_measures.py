@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from fedjax_sim._scores import main_score
-from fedjax_sim.analysis import _metrics as metrics
+from fedjax_sim.analysis import run_metrics as metrics
 from fedjax_sim.analysis._report._comparison import trials_caption
 from fedjax_sim.analysis._report._table import ReportTable, TableCell, arrange, keyed, mean_entry
-from fedjax_sim.analysis._scores import TIME, number, score_named
 from fedjax_sim.analysis._statistics import summarise
 from fedjax_sim.analysis._study import Study
 from fedjax_sim.analysis._targets import cost_to_shared_target
+from fedjax_sim.analysis.scores import TIME, number, score_named
 
 _BUDGETS = (25, 50, 75, 100)
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from fedjax_sim.analysis._axes import BASELINE, setting_of
 from fedjax_sim.analysis._report._table import ReportTable, TableCell
 from fedjax_sim.analysis._study import Study
+from fedjax_sim.analysis.sweep_axes import BASELINE, setting_of
 
 _LISTED = 20
 _UNLISTED = ("sweep", "tune", "plugin_folder", "written_in")

@@ -11,7 +11,6 @@ import jinja2
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._files import write_text
-from fedjax_sim.analysis._curve import learning_curve
 from fedjax_sim.analysis._report import _clients, _comparison, _measures, _overview, _partition
 from fedjax_sim.analysis._report._canvas import Plot
 from fedjax_sim.analysis._report._curves import curve_plots
@@ -22,6 +21,7 @@ from fedjax_sim.analysis._report._time import time_section
 from fedjax_sim.analysis._sites import site_comparison
 from fedjax_sim.analysis._study import Study
 from fedjax_sim.analysis._style import save_figure, styled
+from fedjax_sim.analysis.curve import learning_curve
 
 Part = ReportTable | Plot | None
 

@@ -8,15 +8,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fedjax_sim.analysis._axes import setting_of
-from fedjax_sim.analysis._inspection._names import name_ticks
-from fedjax_sim.analysis._inspection._shares import MOST_NAMED, plot_class_shares
 from fedjax_sim.analysis._report._canvas import Plot, fit, pages, panels
 from fedjax_sim.analysis._report._table import ReportTable, TableCell, describe
-from fedjax_sim.analysis._results import SKEWS
-from fedjax_sim.analysis._scores import number
 from fedjax_sim.analysis._statistics import mean_and_sd, positions_by
 from fedjax_sim.analysis._study import Labels, Study
+from fedjax_sim.analysis.inspection._names import name_ticks
+from fedjax_sim.analysis.inspection._shares import MOST_NAMED, plot_class_shares
+from fedjax_sim.analysis.scores import number
+from fedjax_sim.analysis.sweep_axes import setting_of
+from fedjax_sim.analysis.tabulating import SKEWS
 
 _MEANINGS = {
     "hd": "Hellinger distance of labels",

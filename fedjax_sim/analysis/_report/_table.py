@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from fedjax_sim.analysis._scores import Score
 from fedjax_sim.analysis._statistics import COUNTS
 from fedjax_sim.analysis._study import Labels, Study
+from fedjax_sim.analysis.scores import Score
 
 Row = Mapping[Any, Any]
 

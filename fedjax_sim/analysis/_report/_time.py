@@ -8,9 +8,9 @@ from fedjax_sim.analysis._report._curves import curve_plots
 from fedjax_sim.analysis._report._measures import Measure, across_table, amounts, budget_table, job_measures
 from fedjax_sim.analysis._report._table import ReportTable
 from fedjax_sim.analysis._report._timeline import timeline_plot
-from fedjax_sim.analysis._scores import TARGET, TIME, score_in
 from fedjax_sim.analysis._study import Study, timed
 from fedjax_sim.analysis._targets import has_clock, stated_target
+from fedjax_sim.analysis.scores import TARGET, TIME, score_in
 
 
 def time_section(study: Study) -> Iterator[ReportTable | Plot | None]:

@@ -14,7 +14,7 @@ from fedjax_sim.analysis._report._canvas import Plot, add_legend, label_axes, pa
 from fedjax_sim.analysis._report._table import describe
 from fedjax_sim.analysis._study import Study
 from fedjax_sim.analysis._style import PALETTE
-from fedjax_sim.runs._records import RunRecord
+from fedjax_sim.runs.records import RunRecord
 
 _BLUE, _RED, _GREEN, _PINK, _ORANGE, _SKY = PALETTE[:6]
 _COLOURS = {"accepted": _BLUE, "partial": _SKY, "lost": "#222222", "late": _RED, "surplus": _ORANGE, "stale": _PINK}

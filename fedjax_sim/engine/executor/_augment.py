@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from fedjax_sim.data._dataset import Augmentation
+from fedjax_sim.data.dataset import Augmentation
 
 
 def augment(images: jax.Array, key: jax.Array, how: Augmentation) -> jax.Array:

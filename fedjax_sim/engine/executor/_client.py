@@ -10,12 +10,12 @@ import numpy as np
 import optax
 
 from fedjax_sim._errors import InputError
-from fedjax_sim.algorithms import _optimizers
-from fedjax_sim.algorithms._local_rule import Fit, Loss, Penalty, Tree, Variables
+from fedjax_sim.algorithms import optimizers
+from fedjax_sim.algorithms.local_rule import Fit, Loss, Penalty, Tree, Variables
 from fedjax_sim.engine.executor._augment import augment
 from fedjax_sim.engine.executor._batches import require_countable
 from fedjax_sim.engine.executor._store import Store
-from fedjax_sim.kernels import _narrow
+from fedjax_sim.kernels import narrow
 
 if TYPE_CHECKING:
     from fedjax_sim.engine.executor._program import Program
@@ -136,7 +136,7 @@ class TracedClient:
 
             params = variables["params"]
             (value, (updated, summed)), grad = jax.value_and_grad(objective, has_aux=True)(params)
-            change, state = _optimizers.client_update(optimizer, grad, state, params, value, value_at, gradient_at)
+            change, state = optimizers.client_update(optimizer, grad, state, params, value, value_at, gradient_at)
             updated = updated | {"params": optax.apply_updates(params, change)}
             return (
                 updated,
@@ -150,8 +150,8 @@ class TracedClient:
         if call < len(self._kept):
             state = self._kept[call]
         else:
-            state = _optimizers.initial_state(_optimizers.CLIENT, optimizer, start["params"])
-        state = _optimizers.with_own_keys(
+            state = optimizers.initial_state(optimizers.CLIENT, optimizer, start["params"])
+        state = optimizers.with_own_keys(
             state, lambda: jax.random.fold_in(self._training_key, _OPTIMIZER_STREAM + call)
         )
         carry = (
@@ -162,7 +162,7 @@ class TracedClient:
             optax.tree.zeros_like(start["params"]),
         )
         # The trip count is traced: one compilation serves every size, and under vmap a finished lane stands still.
-        loop = _narrow.fori_loop if self._objective.build else jax.lax.fori_loop
+        loop = narrow.fori_loop if self._objective.build else jax.lax.fori_loop
         variables, state, summed_loss, seen, summed_grad = loop(0, steps, step, carry)
         self.optimizer_states.append(state)
         fit = Fit(variables, summed_loss[0] / seen, steps, optax.tree.scale(1 / steps, summed_grad))

@@ -14,18 +14,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from fedjax_sim import _random
-from fedjax_sim.algorithms import Jobs, _leaves
-from fedjax_sim.algorithms._local_rule import Tree, Variables
-from fedjax_sim.algorithms._numbers import take_numbers
-from fedjax_sim.engine import _variables
+from fedjax_sim.algorithms import Jobs, tree_leaves
+from fedjax_sim.algorithms.local_rule import Tree, Variables
+from fedjax_sim.algorithms.numbers import take_numbers
+from fedjax_sim.engine import variable_trees
 from fedjax_sim.engine._federation import Federation
 from fedjax_sim.engine._stopwatch import untimed
 from fedjax_sim.engine.executor._batches import MOST_STEPS, Batching, nonce
 from fedjax_sim.engine.executor._client import Common, Lane, NeedsEpoch
 from fedjax_sim.engine.executor._groups import Group, Grouping
 from fedjax_sim.engine.executor._program import Memory, Program, Results, compiled, join, split
-from fedjax_sim.engine.executor._threads import in_order
-from fedjax_sim.engine.task._inference import infer
+from fedjax_sim.engine.executor.threads import in_order
+from fedjax_sim.engine.task.inference import infer
 
 _log = logging.getLogger("fedjax_sim")
 
@@ -43,7 +43,7 @@ class Holdings(NamedTuple):
 
     def whole(self, model: Variables, client: int) -> Variables:
         """`model` with that client's private layers."""
-        return _variables.overlay(_variables.overlay(self.variables, model), self.memory_of(client).private)
+        return variable_trees.overlay(variable_trees.overlay(self.variables, model), self.memory_of(client).private)
 
     def memory_of(self, client: int) -> Memory:
         return self.memories.get(client, self.fresh)
@@ -93,7 +93,7 @@ class Executor:
         """What a client holds before it first trains."""
         optimizers = tuple(self.program.full_optimizer(1).init(variables["params"]) for _ in range(self._train_calls))
         remembered = jax.tree.map(jnp.asarray, self.program.rule.init(variables))
-        return Memory(remembered, _variables.private(variables, self.program.private_layers), optimizers)
+        return Memory(remembered, variable_trees.private(variables, self.program.private_layers), optimizers)
 
     def train(self, jobs: Jobs, held: Holdings, weights: np.ndarray | None) -> tuple[Results, dict[int, Memory]]:
         """A row of results for each job, and the clients' new memories. With `weights`, `update` is their sum."""
@@ -117,11 +117,11 @@ class Executor:
             group, memories = call.group, held.fresh
             if remembers:
                 own = [*map(held.memory_of, jobs.client[group.members].tolist())]
-                memories = jax.tree.map(_leaves.stack, *own, *[held.fresh] * (group.width - len(own)))
+                memories = jax.tree.map(tree_leaves.stack, *own, *[held.fresh] * (group.width - len(own)))
             shares = np.zeros(group.width, np.float32)
             shares[: len(group.members)] = 0 if weights is None else weights[group.members]
             results = call.function(*call.arguments, self._lanes(jobs, call), memories, shares)
-            return jax.tree.map(_leaves.to_host, results)
+            return jax.tree.map(tree_leaves.to_host, results)
 
         for call in calls:
             if (shape := (call.function, call.group.width)) not in self._warm and not eager:
@@ -130,7 +130,7 @@ class Executor:
                     list(in_order(run, [idle], self.threads, 1, long=True))
                 self._warm = {*list(self._warm)[:31], shape}  # as many as `compiled` keeps
 
-        ahead = max(2 * self.threads, _WAITING_BYTES // (4 * _variables.count(self.shapes) * calls[-1].group.width))
+        ahead = max(2 * self.threads, _WAITING_BYTES // (4 * variable_trees.count(self.shapes) * calls[-1].group.width))
         ahead = 1 if self.threads == 1 else ahead
         helped = self.program.objective.build if calls[0].group.width == 1 else None  # stacks' kernels are too small
         steps, started = self.batching.most_steps(self.federation.sizes[jobs.client].max()), time.perf_counter()
@@ -174,7 +174,7 @@ class Executor:
         for start, groups in grouped.items():
             (_, round, repeat), members = start, np.array(starts[start])
             form, numbers = take_numbers(self._program(round))
-            variables = _variables.overlay(held.variables, jobs.model[members[0]])
+            variables = variable_trees.overlay(held.variables, jobs.model[members[0]])
             arguments = numbers, variables, held.total, self.federation.store, self._common(round, repeat)
             for group in groups:
                 function = compiled(form, group.room, group.stack, summed, alone)
@@ -247,7 +247,7 @@ class _Gathered:
             whole[members] = part[: len(members)]
         leaves, structure = jax.tree.flatten(results.memory)
         for lane, client in enumerate(self._clients[members].tolist() if leaves else ()):
-            self.memories[client] = jax.tree.unflatten(structure, (_leaves.row(leaf, lane) for leaf in leaves))
+            self.memories[client] = jax.tree.unflatten(structure, (tree_leaves.row(leaf, lane) for leaf in leaves))
 
     def results(self) -> Results:
         return join(self._sums, self._rows)

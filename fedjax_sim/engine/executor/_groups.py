@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 import jax
 import numpy as np
 
-from fedjax_sim.engine._variables import count as values_in
 from fedjax_sim.engine.executor._batches import Batching
-from fedjax_sim.models._network import Network
+from fedjax_sim.engine.variable_trees import count as values_in
+from fedjax_sim.models.network import Network
 
 Width = int | Literal["auto", "all"]
 

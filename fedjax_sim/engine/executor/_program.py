@@ -10,16 +10,16 @@ import jax.numpy as jnp
 import optax
 
 from fedjax_sim._errors import InputError
-from fedjax_sim.algorithms._leaves import is_key
-from fedjax_sim.algorithms._local_rule import Fit, LocalRule, Tree, Variables
-from fedjax_sim.algorithms._numbers import Form, take_numbers
-from fedjax_sim.algorithms._optimizers import as_transformation
-from fedjax_sim.data._dataset import Augmentation
-from fedjax_sim.engine import _variables
-from fedjax_sim.engine._compiling import jit
+from fedjax_sim.algorithms.local_rule import Fit, LocalRule, Tree, Variables
+from fedjax_sim.algorithms.numbers import Form, take_numbers
+from fedjax_sim.algorithms.optimizers import as_transformation
+from fedjax_sim.algorithms.tree_leaves import is_key
+from fedjax_sim.data.dataset import Augmentation
+from fedjax_sim.engine import variable_trees
+from fedjax_sim.engine.compiling import jit
 from fedjax_sim.engine.executor._client import Common, Lane, Passes, TracedClient
 from fedjax_sim.engine.executor._store import Store
-from fedjax_sim.engine.task._objective import Objective
+from fedjax_sim.engine.task.objective import Objective
 
 Optimizer: TypeAlias = optax.GradientTransformation | Callable[[Any], optax.GradientTransformation]
 
@@ -156,17 +156,17 @@ def _train_client(
     memory: Memory,
 ) -> Results:
     client = TracedClient(program, memory.optimizers, store, common, lane, room)
-    outcome = program.rule.run(client, _variables.overlay(variables, memory.private), memory.rule, total)
+    outcome = program.rule.run(client, variable_trees.overlay(variables, memory.private), memory.rule, total)
     if not (isinstance(outcome, tuple) and len(outcome) == 4 and isinstance(outcome[0], Fit)):
         raise InputError("a local rule must return (fit, memory, report, tally), with the fit from client.train")
     fit, remembered, report, tally = outcome
-    after, before = (_variables.shared(v, program.private_layers) for v in (fit.variables, variables))
+    after, before = (variable_trees.shared(v, program.private_layers) for v in (fit.variables, variables))
     squared = [loss for own, loss in sorted(client.squared_losses, key=lambda pair: pair[0].loss is fit.loss)]
     return Results(
         update=jax.tree.map(lambda v, w: v.astype(jnp.float32) - w.astype(jnp.float32), after, before),
         memory=Memory(
             _like(memory.rule, remembered, "memory", "init"),
-            _variables.private(fit.variables, program.private_layers),
+            variable_trees.private(fit.variables, program.private_layers),
             tuple(client.optimizer_states) if program.keep_optimizer else (),
         ),
         report=jax.tree.map(jnp.asarray, report),

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedjax_sim.engine._variables import count
 from fedjax_sim.engine.executor._batches import MOST_STEPS, Batching
 from fedjax_sim.engine.executor._client import Passes
 from fedjax_sim.engine.executor._program import Results
+from fedjax_sim.engine.variable_trees import count
 
 VALUE_BYTES = 4
 FORWARD_SHARE = 1 / 3  # of the work of training on a row

@@ -9,8 +9,8 @@ import numpy as np
 from fedjax_sim import _random
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms import Jobs
-from fedjax_sim.algorithms._local_rule import Variables
-from fedjax_sim.algorithms.protocols._interface import Fate, Late
+from fedjax_sim.algorithms.local_rule import Variables
+from fedjax_sim.algorithms.protocols.interface import Fate, Late
 from fedjax_sim.devices import Fleet
 from fedjax_sim.engine.network._costs import FORWARD_SHARE, VALUE_BYTES, Sizes, Work
 

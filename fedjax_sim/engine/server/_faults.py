@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from fedjax_sim.algorithms._leaves import is_key
-from fedjax_sim.algorithms._local_rule import Tree, Variables
+from fedjax_sim.algorithms.local_rule import Tree, Variables
+from fedjax_sim.algorithms.tree_leaves import is_key
 from fedjax_sim.engine.executor._program import Memory
-from fedjax_sim.models._network import Layer
+from fedjax_sim.models.network import Layer
 
 _EPSILON = 1e-5  # what Flax's batch norm adds to a variance before it takes the root
 

@@ -11,9 +11,9 @@ from fedjax_sim import _random
 from fedjax_sim._calling import SELECTOR_ARGUMENTS, named, required, unbound
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import annotations_of
-from fedjax_sim.algorithms import _aggregation
-from fedjax_sim.algorithms._local_rule import Tree
-from fedjax_sim.algorithms._selectors import Selector, StatefulSelector
+from fedjax_sim.algorithms import aggregation
+from fedjax_sim.algorithms.local_rule import Tree
+from fedjax_sim.algorithms.selectors import Selector, StatefulSelector
 
 Offered = Mapping[str, Callable[[], Any]]
 """What a selector may ask for by name, each computed only if it does."""
@@ -52,7 +52,7 @@ class CheckedSelector:
         self.trial = self._call(1, self.init(), {name: lambda value=value: value for name, value in made_up.items()})[0]
 
     def init(self) -> Tree:
-        return _aggregation.storable(self._init(len(self._sizes)), "the selector")
+        return aggregation.storable(self._init(len(self._sizes)), "the selector")
 
     def __call__(self, round: int, state: Tree, offered: Offered) -> tuple[np.ndarray, Tree]:
         """The cohort, in ascending order, and the next state."""
@@ -80,10 +80,10 @@ class CheckedSelector:
         }
         arguments = {name: _read_only(everything[name]()) for name in self.asks}
         if self._has_state:
-            result = self._select(_aggregation.copied(state), **arguments)
+            result = self._select(aggregation.copied(state), **arguments)
             if not (isinstance(result, tuple) and len(result) == 2):
                 raise InputError("a selector with state must return (ids, state)")
-            chosen, state = result[0], _aggregation.next_state(state, result[1], "the selector")
+            chosen, state = result[0], aggregation.next_state(state, result[1], "the selector")
         else:
             chosen = self._select(**arguments)
         cohort = np.sort(self._ids(chosen, "returned"))

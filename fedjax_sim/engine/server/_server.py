@@ -14,12 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from fedjax_sim.algorithms import Algorithm, Attack, _aggregation, _optimizers
-from fedjax_sim.algorithms._displacement import displacement
-from fedjax_sim.algorithms._local_rule import Tree, Variables
-from fedjax_sim.algorithms._numbers import Form, take_numbers
-from fedjax_sim.engine._compiling import jit
+from fedjax_sim.algorithms import Algorithm, Attack, aggregation, optimizers
+from fedjax_sim.algorithms.displacement import displacement
+from fedjax_sim.algorithms.local_rule import Tree, Variables
+from fedjax_sim.algorithms.numbers import Form, take_numbers
 from fedjax_sim.engine._federation import Federation
+from fedjax_sim.engine.compiling import jit
 from fedjax_sim.engine.executor._program import Program, all_finite
 from fedjax_sim.engine.server._selection import random_key
 
@@ -53,10 +53,10 @@ class Server:
 
     def initial_optimizer(self, model: Variables) -> Tree:
         state = self.algorithm.server.init(model.get("params", {}))
-        return _optimizers.with_own_keys(state, lambda: random_key(self.seed, "server"))
+        return optimizers.with_own_keys(state, lambda: random_key(self.seed, "server"))
 
     def initial_aggregator(self, model: Variables) -> Tree:
-        return _aggregation.initial_state(self.algorithm.aggregator, model, len(self.federation.sizes))
+        return aggregation.initial_state(self.algorithm.aggregator, model, len(self.federation.sizes))
 
     def attacked(self, uploads: Uploads) -> Variables:
         """The updates, once any attackers among their clients have replaced theirs."""
@@ -66,14 +66,14 @@ class Server:
             return uploads.updates
         key = random_key(self.seed, "attack", *uploads.nonce)
         sent = self.attack.send(jax.device_put(uploads.updates), malicious, key)
-        return _aggregation.shaped_like(uploads.updates, sent, "the attack")
+        return aggregation.shaped_like(uploads.updates, sent, "the attack")
 
     def aggregate(self, model: Variables, uploads: Uploads, state: Tree) -> tuple[Variables, Tree, dict[str, Any]]:
         """Returns the update, the aggregator's next state and its logs."""
         if not uploads.updates:  # every layer is private
             return {}, state, {}
         round, params = uploads.nonce[0], self.program.objective.network.shapes["params"]
-        extras: _aggregation.Extras = {
+        extras: aggregation.Extras = {
             "ids": uploads.clients.copy,
             "reports": lambda: jax.device_put(uploads.reports),
             "key": lambda: random_key(self.seed, "aggregator", *uploads.nonce),
@@ -85,9 +85,9 @@ class Server:
         }
         updates, weights = jax.device_put((uploads.updates, self.weights(uploads.clients)))
         if self.algorithm.preaggregator:
-            mixed = _aggregation.call(self.algorithm.preaggregator, extras, updates, weights)
-            updates = jax.device_put(_aggregation.shaped_like(updates, mixed, "the preaggregator"))
-        return _aggregation.aggregate(self.algorithm.aggregator, updates, weights, state, extras)
+            mixed = aggregation.call(self.algorithm.preaggregator, extras, updates, weights)
+            updates = jax.device_put(aggregation.shaped_like(updates, mixed, "the preaggregator"))
+        return aggregation.aggregate(self.algorithm.aggregator, updates, weights, state, extras)
 
     def step(self, model: Variables, update: Variables, state: Tree, updates: int) -> tuple[Variables, Tree, bool]:
         """Returns the new model, the optimiser's next state, and whether the model is finite."""
@@ -106,7 +106,7 @@ def _compiled_step(server: Form, scope: object) -> Callable[..., Any]:
     def step(numbers: list[Any], model: Variables, update: Variables, state: Tree, participation: jax.Array) -> Any:
         if "params" in update:  # batch statistics take the aggregate as it is
             optimizer, gradient = server.filled(numbers), optax.tree.scale(-1, update["params"])
-            change, state = _optimizers.server_update(optimizer, gradient, state, model["params"], participation)
+            change, state = optimizers.server_update(optimizer, gradient, state, model["params"], participation)
             update = update | {"params": change}
         model = jax.tree.map(add, model, update)
         return model, state, all_finite(model)

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from fedjax_sim.algorithms import Jobs
-from fedjax_sim.algorithms._local_rule import Variables
+from fedjax_sim.algorithms.local_rule import Variables
 
 
 def adjusted_sum(summed: Variables, weights: np.ndarray, model: Variables, jobs: Jobs, mix: bool) -> Variables:

@@ -11,14 +11,14 @@ import pandas as pd
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._scores import nmae
-from fedjax_sim.algorithms._local_rule import Variables
+from fedjax_sim.algorithms.local_rule import Variables
 from fedjax_sim.engine._federation import Federation
 from fedjax_sim.engine.executor._store import targets
-from fedjax_sim.engine.executor._threads import in_order
+from fedjax_sim.engine.executor.threads import in_order
 from fedjax_sim.engine.task import _scores
-from fedjax_sim.engine.task._inference import infer
-from fedjax_sim.engine.task._objective import Objective
-from fedjax_sim.engine.task._scored_rows import Rows, ScoredRows, positive_class
+from fedjax_sim.engine.task.inference import infer
+from fedjax_sim.engine.task.objective import Objective
+from fedjax_sim.engine.task.scored_rows import Rows, ScoredRows, positive_class
 
 Metric = Callable[[np.ndarray, np.ndarray], float]
 ModelOf = Callable[[int], Variables]

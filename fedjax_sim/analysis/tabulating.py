@@ -1,0 +1,169 @@
+"""A sweep as one table, with a row per run."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import FiniteFloat
+
+from fedjax_sim._options import check_value
+from fedjax_sim._scores import main_score
+from fedjax_sim.analysis import run_metrics as metrics
+from fedjax_sim.analysis._statistics import COUNTS
+from fedjax_sim.analysis._targets import cost_to_shared_target, finished_history, has_clock, stated_target, with_times
+from fedjax_sim.analysis.scores import TARGET, TIME, TOTALS, score_named
+from fedjax_sim.analysis.sweep_axes import centralised_cells, method_axis
+from fedjax_sim.analysis.tuning import Choice, choose
+from fedjax_sim.runs.conditions import CLIENT_ROWS, Swept, conditions_of_run
+from fedjax_sim.runs.records import RunRecord, read_run
+from fedjax_sim.runs.sweep_records import CellRecord, SweepRecord, is_sweep, read_sweep
+
+SKEWS = ("hd", "jsd", "emd", "qhd", "fhd", "sthd", "alpha")
+_ROUNDS = ("best_round", "rounds_run", "rounds_to_accuracy", "rounds_to_shared_accuracy")
+_CONVERGENCE = (*_ROUNDS, "auc", "fluctuation")
+_COSTS = (*TOTALS, TIME, TARGET)
+_COSTS_OF_EVERY_RUN = ("seconds", "mb")
+_FAIRNESS = tuple(f"client_{name}" for name in metrics.FAIRNESS)
+_OUTCOME = ("chosen", "centralised", "status", "stale", "error", "diverged_round", "conditions")
+_SCORES = ("accuracy", "best_accuracy", "nmae", "best_nmae", "mae", "best_mae")
+_RESERVED = ("run", *_OUTCOME, *_SCORES, *SKEWS, *_CONVERGENCE, *_COSTS, *_FAIRNESS)
+_STATISTICS = (
+    "mean",
+    "sd",
+    *COUNTS,
+    "difference",
+    "low",
+    "high",
+    "verdict",
+    "pairs",
+    "differ_in",
+    "measure",
+    "site",
+    "arm",
+)
+
+Source = str | Path | SweepRecord
+
+
+def results(path: Source, *, target: float | None = None) -> pd.DataFrame:
+    """A row per run of a sweep folder, finished or not: its swept keys, its `status` and its metrics.
+
+    Metrics are empty unless the run is done. After tuning, `chosen` marks the runs of each winning grid point.
+
+    Args:
+        target: the score that `time_to_accuracy` is the simulated time to. By default it is each run's
+            `evaluation.target` or, without one, 90 % of the best score among the run's rivals.
+    """
+    target = check_value(FiniteFloat | None, target, "target")
+    sweep = as_sweep(path)
+    table, _ = tabulate(sweep)
+    chosen = np.flatnonzero(table["chosen"]) if sweep.tuned else np.arange(len(table))
+    keys = [column_of(axis) for axis in sweep.axes if axis != method_axis(sweep)]
+    for name in {main_score(cell.run.history) for cell in sweep.cells if cell.run}:
+        histories = [finished_history(sweep.cells[position].run, name) for position in chosen]
+        costs = cost_to_shared_target(table.iloc[chosen], histories, keys, score_named(name), "round")
+        table.loc[chosen[np.isfinite(costs)], "rounds_to_shared_accuracy"] = costs[np.isfinite(costs)]
+    timed = with_times(table.iloc[chosen], [sweep.cells[position].run for position in chosen], keys, target)
+    if TIME in timed:
+        if target is not None:  # the losers of a grid search must not keep a time to another target
+            table[[TIME, TARGET]] = np.nan
+        table.loc[chosen, [TIME, TARGET]] = timed[[TIME, TARGET]]
+    return table.astype(dict.fromkeys(("diverged_round", *_ROUNDS), "Int64"))
+
+
+def as_sweep(source: Source) -> SweepRecord:
+    """Read a folder. A single run is a sweep with no axes."""
+    if isinstance(source, SweepRecord):
+        return source
+    if is_sweep(Path(source)):
+        return read_sweep(Path(source))
+    run = read_run(Path(source))
+    cell = CellRecord(run.path.resolve().name, {}, run, conditions_of_run(run, Swept({}, set())))
+    return SweepRecord(run.path, run.config, [], [], [cell])
+
+
+def column_of(axis: str) -> str:
+    """The column that holds an axis. A bundle that is named like a metric, such as `hd`, gives way to it."""
+    return f"sweep.{axis}" if axis in (*_RESERVED, *_STATISTICS) else axis
+
+
+def tabulate(sweep: SweepRecord) -> tuple[pd.DataFrame, list[Choice]]:
+    """The results, but for what depends on which runs are rivals, and the outcome of each grid search."""
+    keys = list(dict.fromkeys([*sweep.axes, *sweep.tuned]))
+    rows = [
+        _measured(cell, cell.run) if cell.run else {"status": cell.status, "error": cell.cause} for cell in sweep.cells
+    ]
+    seen = dict.fromkeys(name for row in rows for name in row)
+    if not seen.keys() & _SCORES:
+        seen |= dict.fromkeys(_SCORES[:2])
+    others = [name for name in seen if name not in _RESERVED and name not in keys]
+    skews = [name for name in SKEWS if name in seen or name == "hd"]
+    costs = [name for name in _COSTS if name in seen or name in _COSTS_OF_EVERY_RUN]
+    numeric = [*(name for name in _SCORES if name in seen), *others, *skews, *_CONVERGENCE, *costs, *_FAIRNESS]
+    table = pd.DataFrame(
+        {
+            "run": [cell.id for cell in sweep.cells],
+            **{column_of(key): [cell.labels.get(key) for cell in sweep.cells] for key in keys},
+            "centralised": centralised_cells(sweep),
+            **{name: [row.get(name) for row in rows] for name in ("status", "error")},
+            "stale": [cell.status == "stale" for cell in sweep.cells],
+            **{name: np.array([row.get(name) for row in rows], float) for name in ("diverged_round", *numeric)},
+            "conditions": [
+                cell.conditions and json.dumps(cell.conditions, separators=(",", ":")) for cell in sweep.cells
+            ],
+        }
+    )
+    stated = (cell.run.summary.get("higher_is_better", {}) for cell in sweep.cells if cell.run)
+    if directions := {_final_column(name): way for each in stated for name, way in each.items()}:
+        table.attrs["higher_is_better"] = directions
+    if not sweep.tuned:
+        return table, []
+    choices = choose(table, [column_of(axis) for axis in sweep.axes if axis != "seed"], [*map(column_of, sweep.tuned)])
+    table.insert(1 + len(keys), "chosen", table.index.isin([run for choice in choices for run in choice.runs]))
+    return table, choices
+
+
+def is_final_score(column: str) -> bool:
+    """Whether a column of the results is the end of the history's score of that name, if there is one."""
+    return _final_column(column) == column and column not in _COSTS
+
+
+def _final_column(name: str) -> str:
+    """Where the results hold a column of the history. A user's metric that is named `auc` gives way to ours."""
+    return f"final_{name}" if name in _RESERVED and name not in (*_SCORES, *TOTALS) else name
+
+
+def _measured(cell: CellRecord, run: RunRecord) -> dict[str, Any]:
+    summary, history = run.summary, run.history
+    score = main_score(history)
+    scored = [name for name, kind in history.dtypes.items() if kind.kind in "fiu" and name != "round"]
+    row: dict[str, Any] = dict.fromkeys(
+        [score, f"best_{score}", *map(_final_column, scored)] if score in history else ()
+    )
+    row |= {name: summary.get(name) for name in ("status", "error", "diverged_round")}
+    row |= {name: value for name, value in (summary.get("skew") or {}).items() if name in SKEWS}
+    if len(history):
+        row["rounds_run"] = history["round"].iloc[-1]
+    if has_clock(run):
+        row |= {TIME: None, TARGET: None}
+    if finished_history(run, score) is None:
+        return row
+    # Early stopping keeps its best model. The rounds after that one were still paid for.
+    kept = history[: summary["final"]["round"] + 1] if summary.get("final") else history
+    row |= {_final_column(name): metrics.final_score(history if name in TOTALS else kept, name) for name in scored}
+    if "updates" in scored:  # the history counts them round by round
+        row["updates"] = history["updates"].sum()
+    if has_clock(run) and (target := stated_target(run)) is not None:
+        row |= {TIME: metrics.time_to_accuracy(history, target), TARGET: target}
+    if cell.conditions is None or CLIENT_ROWS in cell.conditions:  # format 1 scored clients on any test set
+        row |= {f"client_{name}": value for name, value in (summary.get("fairness") or {}).items()}
+    best = metrics.best_score(history)
+    return row | {
+        f"best_{score}": best,
+        "best_round": metrics.cost_to_reach(history, best, cost="round"),
+        "rounds_to_accuracy": metrics.rounds_to_accuracy(history),
+        "auc": metrics.convergence_auc(history),
+        "fluctuation": metrics.fluctuation(history),
+    }

@@ -1,0 +1,31 @@
+"""The names that `data.name` may take."""
+
+from collections.abc import Callable
+
+from fedjax_sim.data._image_folder import image_folder
+from fedjax_sim.data._images import cifar10, cifar100, digits, emnist, fashion_mnist, mnist, pneumoniamnist
+from fedjax_sim.data._npz import npz
+from fedjax_sim.data._study_tables import cassandra, covtype, mhealth, physionet
+from fedjax_sim.data._synthetic import synthetic
+from fedjax_sim.data._table import table
+from fedjax_sim.data._tfds import tfds
+from fedjax_sim.data.dataset import Dataset
+
+SOURCES: dict[str, Callable[..., Dataset]] = {
+    "digits": digits,
+    "mnist": mnist,
+    "fashion_mnist": fashion_mnist,
+    "emnist": emnist,
+    "cifar10": cifar10,
+    "cifar100": cifar100,
+    "pneumoniamnist": pneumoniamnist,
+    "covtype": covtype,
+    "mhealth": mhealth,
+    "physionet": physionet,
+    "cassandra": cassandra,
+    "synthetic": synthetic,
+    "table": table,
+    "npz": npz,
+    "image_folder": image_folder,
+    "tfds": tfds,
+}

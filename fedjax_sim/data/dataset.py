@@ -1,0 +1,193 @@
+"""A dataset in memory, as every source returns it."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from fedjax_sim.data.cuts import Ties
+
+Task = Literal["classification", "regression"]
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """How stored inputs become a model's: `(x / divisor − mean) / sd`, per channel on the last axis.
+
+    Images stay `uint8` in memory and are scaled a batch at a time. Works on NumPy and JAX arrays.
+    """
+
+    divisor: float = 1.0
+    mean: tuple[float, ...] = (0.0,)
+    sd: tuple[float, ...] = (1.0,)
+
+    def __call__(self, x: Any) -> Any:
+        if self.divisor != 1:
+            x = x.astype(np.float32) / np.float32(self.divisor)
+        if (self.mean, self.sd) != ((0.0,), (1.0,)):
+            x = (x.astype(np.float32) - np.array(self.mean, np.float32)) / np.array(self.sd, np.float32)
+        return x
+
+
+@dataclass(frozen=True)
+class TargetScaling:
+    """How a regression target in its own units maps to what the model is trained on, and back."""
+
+    mean: float = 0.0
+    sd: float = 1.0
+    log1p: bool = False
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        return (((np.log1p(y) if self.log1p else y) - self.mean) / self.sd).astype(np.float32)
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        y = np.asarray(outputs, np.float64) * self.sd + self.mean
+        return np.expm1(y) if self.log1p else y
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Random changes to each training image: a shift of up to `crop` pixels, and a horizontal flip."""
+
+    crop: int = 0
+    flip: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """Where a dataset's rows lie in their source, however they were cut, subsampled, prepared or corrupted.
+
+    Attributes:
+        checksum: SHA-256 of all the source's rows.
+        train: the source's number for each training row.
+        test: the same for the test rows. A separate test part is numbered after the training part.
+    """
+
+    checksum: str
+    train: np.ndarray
+    test: np.ndarray
+
+    @classmethod
+    def of_parts(cls, checksum: str, train_rows: int, test_rows: int) -> "Origin":
+        return cls(checksum, *np.split(np.arange(train_rows + test_rows), [train_rows]))
+
+
+class Refit(NamedTuple):
+    """`prepare(mask)` makes a dataset again, fitted to some of its training rows. It holds for these `arrays` only."""
+
+    arrays: tuple[np.ndarray, ...]
+    prepare: Callable[[np.ndarray], "Dataset"]
+
+
+_FITTED = (
+    "x_train",
+    "y_train",
+    "x_test",
+    "y_test",
+    "raw_y_test",
+    "scaling",
+    "target_scaling",
+    "preprocessing",
+    "report",
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Training and test rows. Make one with `load` or `from_arrays`.
+
+    Attributes:
+        x_train: inputs, rows first; images are (N, H, W, C). A model sees `scaling(x)`.
+        y_train: (N,) class numbers from 0, or regression targets in their own units.
+        x_test: the test inputs, likewise.
+        y_test: their classes or targets.
+        class_names: each class's label in the source; empty for regression.
+        columns: values per row that are not inputs (a site, a subject, a date), to partition by.
+        test_columns: the same for the test rows.
+        ordered: rows are in time order, so held-out rows must be the latest.
+        series_by: the `columns` whose values together name a series, where ordered rows hold several.
+        preprocessing: what is needed to turn a new table into inputs, as plain JSON values.
+        report: what was read and what was dropped, as plain JSON values.
+        raw_y_test: the test targets as measured, where `y_test` has had its outliers replaced.
+        label_dtype: the NumPy type of labels that `class_names` holds as text, such as dates or bytes.
+        origin: a `checksum` of the source, and its numbers for the `train` and the `test` rows.
+        ties: the groups and series of the training rows, which a hold-out respects as the test split did.
+        refit: how to fit the preprocessing again, once rows are held out.
+    """
+
+    x_train: np.ndarray
+    y_train: np.ndarray
+    x_test: np.ndarray
+    y_test: np.ndarray
+    task: Task = "classification"
+    class_names: tuple[Any, ...] = ()
+    scaling: Scaling = Scaling()
+    target_scaling: TargetScaling = TargetScaling()
+    augmentation: Augmentation = Augmentation()
+    columns: Mapping[str, np.ndarray] = field(default_factory=dict)
+    test_columns: Mapping[str, np.ndarray] = field(default_factory=dict)
+    ordered: bool = False
+    preprocessing: Mapping[str, Any] | None = None
+    report: Mapping[str, Any] = field(default_factory=dict)
+    raw_y_test: np.ndarray | None = None
+    series_by: tuple[str, ...] = ()
+    label_dtype: str | None = None
+    origin: Origin = field(default_factory=lambda: Origin.of_parts("", 0, 0))
+    ties: Ties = field(default_factory=Ties)
+    refit: Refit | None = None
+
+    def __post_init__(self) -> None:
+        rows = len(self.y_train), len(self.y_test)
+        if (len(self.origin.train), len(self.origin.test)) != rows:  # the arrays are their own source
+            object.__setattr__(self, "origin", Origin.of_parts(self.checksum, *rows))
+        if self.refit and list(map(id, self.refit.arrays)) != list(map(id, self._arrays)):
+            object.__setattr__(self, "refit", None)  # preparing the rows again would undo whatever replaced them
+
+    @property
+    def classes(self) -> int:
+        """The number of outputs that a model needs: one per class, or 1 for regression."""
+        return len(self.class_names) if self.task == "classification" else 1
+
+    @functools.cached_property
+    def checksum(self) -> str:
+        """SHA-256 of the inputs and targets, the same however the source files were packed."""
+        return checksum_of(self._arrays)
+
+    @property
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        return self.x_train, self.y_train, self.x_test, self.y_test
+
+    def fitted_to(self, trained: np.ndarray) -> "Dataset":
+        """The same rows, with every statistic taken from those that `trained` marks. The others count as test rows."""
+        if self.refit is None:
+            return self
+        fitted = self.refit.prepare(trained)
+        return replace(self, **{name: getattr(fitted, name) for name in _FITTED}).with_refit(self.refit.prepare)
+
+    def with_refit(self, prepare: Callable[[np.ndarray], "Dataset"]) -> "Dataset":
+        return replace(self, refit=Refit(self._arrays, prepare))
+
+    def then(self, step: Callable[["Dataset"], "Dataset"]) -> "Dataset":
+        """`step(self)`, which is done again after every refit."""
+        if self.refit is None:
+            return step(self)
+        return step(self).with_refit(functools.partial(_in_turn, self.refit.prepare, step))
+
+    def __repr__(self) -> str:
+        target = f"{self.classes} classes" if self.task == "classification" else "regression"
+        return f"Dataset({len(self.y_train)} + {len(self.y_test)} rows of shape {self.x_train.shape[1:]}, {target})"
+
+
+def checksum_of(arrays: Iterable[np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(f"{array.dtype.str}{array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def _in_turn(prepare: Callable[..., Dataset], step: Callable[[Dataset], Dataset], trained: np.ndarray) -> Dataset:
+    return step(prepare(trained))

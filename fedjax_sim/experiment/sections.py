@@ -1,0 +1,172 @@
+"""The sections of a config that name a part: where its code is, what form that has, and which arguments are options."""
+
+import importlib
+import inspect
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from fedjax_sim import _files
+from fedjax_sim._calling import AGGREGATOR_EXTRAS, SELECTOR_ARGUMENTS, named, parameters_of, required
+from fedjax_sim._errors import InputError, unknown
+from fedjax_sim._options import Probability, check_names, check_value, options_of, validate
+from fedjax_sim.data import load
+from fedjax_sim.experiment import plugin_code
+from fedjax_sim.experiment._config import NamedPart
+
+
+@dataclass(frozen=True)
+class Section:
+    """One kind of part. A function is the part itself if it has the part's signature, and is otherwise a factory,
+    which is called with its options and returns the part.
+
+    Attributes:
+        home: `module:NAME` of its built-in functions, if it has any. It is imported only when the section is used.
+        signature: the arguments that the run passes to the part by position.
+        by_name: those that the run passes to a part that names them.
+        to_factory: those that the run passes to a factory that names them.
+        has_factories: False where only the part itself will do.
+    """
+
+    home: str | None
+    signature: tuple[str, ...] = ()
+    by_name: tuple[str, ...] = ()
+    to_factory: tuple[str, ...] = ()
+    has_factories: bool = True
+
+    @property
+    def catalogue(self) -> Mapping[str, Callable[..., Any]]:
+        if self.home is None:
+            return {}
+        module, name = self.home.split(":")
+        return getattr(importlib.import_module(f"fedjax_sim.{module}"), name)
+
+    def is_part(self, function: Callable[..., Any], options: Collection[str] = ()) -> bool:
+        """An argument is the user's own if it is among `options`, or has a default other than None."""
+        if not self.signature:
+            parameters = parameters_of(function).values()
+            return any(p.name in self.by_name and p.default is p.empty and p.name not in options for p in parameters)
+        leading = self._leading(function)
+        return (
+            len(leading) == len(self.signature)
+            and leading[0].default is leading[0].empty
+            and all(p.name not in options and (p.default is p.empty or p.default is None) for p in leading)
+        )
+
+    def supplied(self, function: Callable[..., Any], options: Collection[str] = ()) -> list[str]:
+        """The arguments of `function` that the run passes. The rest are its options."""
+        if not self.is_part(function, options):
+            return [name for name in self.to_factory if name in options_of(function)]
+        extras = [name for name in named(function, self.by_name) if name not in options]
+        return [*(p.name for p in self._leading(function)), *extras]
+
+    def require_a_form(self, key: str, plugin: NamedPart, function: Callable[..., Any]) -> None:
+        unset = [name for name in required(function) if name not in plugin.options]
+        only_factories = not (self.signature or self.by_name)
+        if only_factories or self.is_part(function, plugin.options) or (self.has_factories and not unset):
+            return
+        form = f"f({', '.join(self.signature)}, *, options)"
+        if not self.signature:
+            form = f"a function of any of {', '.join(self.by_name)}"
+        if self.has_factories:
+            form = f"either {form}, or f(*, options) that returns one"
+        given = f", of which the config sets {', '.join(plugin.options)}" if plugin.options else ""
+        arguments = ", ".join(str(p.replace(annotation=p.empty)) for p in parameters_of(function).values())
+        raise InputError(f"{key}: {plugin.name} takes ({arguments}){given}. It should be {form}")
+
+    def _leading(self, function: Callable[..., Any]) -> list[inspect.Parameter]:
+        return [p for p in parameters_of(function).values() if p.kind < p.VAR_POSITIONAL][: len(self.signature)]
+
+
+DEVICE_QUANTITIES = tuple(f"devices.{name}" for name in ("seconds_per_row", "down", "up", "latency", "drop_rate"))
+NESTED_QUANTITY = "devices.drop_rate"  # stands for any option that takes a quantity, as `bernoulli`'s rate does
+OF_OPTAX = ("server", "client.optimizer", "client.schedule")
+SECTIONS = {
+    "data": Section("data.catalogue:SOURCES"),
+    "partition": Section("partition.catalogue:PARTITIONERS", ("data",), has_factories=False),
+    "corrupt": Section("partition.catalogue:CORRUPTIONS", ("clients",), has_factories=False),
+    "model": Section(
+        "models.catalogue:MODELS", to_factory=("classes", "input_shape", "rngs", "seed", "parent", "name")
+    ),
+    "algorithm": Section("algorithms.catalogue:ALGORITHMS"),
+    "protocol": Section("algorithms.catalogue:PROTOCOLS"),
+    "selection": Section("algorithms.catalogue:SELECTORS", by_name=SELECTOR_ARGUMENTS),
+    "preaggregator": Section(None, ("updates", "weights"), AGGREGATOR_EXTRAS),
+    "aggregator": Section("algorithms.aggregators:AGGREGATORS", ("updates", "weights"), AGGREGATOR_EXTRAS),
+    "server": Section("experiment._optax:SERVERS"),
+    "attack": Section("algorithms.attacks:ATTACKS", ("updates", "malicious", "key")),
+    "client.optimizer": Section("experiment._optax:OPTIMIZERS"),
+    "client.schedule": Section("experiment._optax:SCHEDULES", ("round",), has_factories=False),
+    "client.loss": Section("engine.task.objective:LOSSES", ("outputs", "labels")),
+    **dict.fromkeys(DEVICE_QUANTITIES, Section("devices.catalogue:QUANTITIES", ("clients", "rng"))),
+    "devices.availability": Section("devices.catalogue:AVAILABILITIES", ("clients", "rng", "seconds")),
+    "evaluation.metrics": Section(None, ("outputs", "labels")),
+    "callback": Section(None, ("row", "state")),
+}
+
+
+class Found(NamedTuple):
+    """What a named part refers to.
+
+    Attributes:
+        form: "ready" for what takes no options, such as a pair of functions or a model instance.
+        options: checked, and converted to the types that `code` takes.
+        supplied: the arguments of `code` that the run passes.
+    """
+
+    code: Any
+    form: Literal["ready", "function", "factory"]
+    options: dict[str, Any]
+    supplied: Collection[str] = ()
+
+
+def look_up(key: str, part: NamedPart, folder: Path) -> Found:
+    """`key` is its section, and `folder` is where the plug-ins are."""
+    section, options = SECTIONS[key], dict(part.options)
+    if not part.is_plugin and part.name not in section.catalogue:
+        raise unknown(f"{key}.name", part.name, section.catalogue)
+    code = plugin_code.load(part.name, folder) if part.is_plugin else section.catalogue[part.name]
+    if not callable(code) or _is_model(code):
+        check_names(lambda: None, options, key)
+        return Found(code, "ready", {})
+    if key in OF_OPTAX:
+        from fedjax_sim.experiment import _optax
+
+        if _optax.is_optax(code):
+            check_names(code, options, key, [_optax.rate_argument(code)] if key == "client.schedule" else ())
+            _optax.check_values(code, options, key)
+            return Found(code, "factory", options)
+
+    if part.is_plugin:
+        section.require_a_form(key, part, code)
+    own = list(options) if part.is_plugin else []  # what the run passes to a built-in is never an option
+    is_part, supplied, shared = section.is_part(code, own), section.supplied(code, own), {}
+    if key == "data":
+        common = options_of(load, ("name",))
+        shared = validate(load, {name: options.pop(name) for name in common if name in options}, key, ("name",))
+        check_names(code, options, key, also=common)
+    elif key == "attack" and is_part:  # a plain function knows nothing of how many attack
+        shared = {"fraction": check_value(Probability, options.pop("fraction", 0.2), "attack.fraction")}
+    elif key in ("partition", "corrupt") and "seed" not in options:
+        supplied.append("seed")
+    return Found(code, "function" if is_part else "factory", validate(code, options, key, supplied) | shared, supplied)
+
+
+def defaults_of(key: str, part: NamedPart, code: Any, without: Collection[str] = ()) -> dict[str, Any]:
+    """Those that YAML can hold. A plug-in's defaults are its code, which its checksum covers."""
+    if part.is_plugin:
+        return {}
+    options = options_of(code, without) | (options_of(load) if key == "data" else {})
+    return {name: _files.plain(option.default) for name, option in options.items() if _is_plain(option.default)}
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, bool | int | str) or (isinstance(value, float) and math.isfinite(value))
+
+
+def _is_model(code: Any) -> bool:
+    return any(kind.__module__.startswith("flax.") for kind in type(code).__mro__) and not inspect.isclass(code)

@@ -1,0 +1,132 @@
+"""Partitions on disk."""
+
+import dataclasses
+import json
+import re
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedjax_sim._errors import InputError
+from fedjax_sim._files import replacing
+from fedjax_sim._options import Whole, checked
+from fedjax_sim.data import Dataset
+from fedjax_sim.partition._given import from_indices
+from fedjax_sim.partition._holdout import with_held_rows
+from fedjax_sim.partition._labels import Data, as_dataset
+from fedjax_sim.partition._text import read_text
+from fedjax_sim.partition.clients import Clients
+from fedjax_sim.partition.federation import federate
+
+MAX_BYTES = 500_000_000
+_SUFFIXES = (".npz", ".npy", ".json", ".csv", ".tsv", ".txt")
+
+
+@checked
+def file(data: Data, *, path: Path, owner_column: str | None = None, seed: Whole = 0) -> Clients:
+    """A partition from a file: a run's partition.npz, or another framework's owners or index lists.
+
+    Args:
+        path: `.npz`, `.npy`, `.json`, `.csv`, `.tsv` or `.txt`. Rows are numbered from 0, in the source's order.
+        owner_column: in a table, the column of owners, if it is not called `client`.
+        seed: has no effect.
+    """
+    data = as_dataset(data)
+    try:
+        return _read(data, path, owner_column)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: is not UTF-8 text. Save it as UTF-8") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+    except (ValueError, EOFError, MemoryError, RecursionError, zipfile.BadZipFile, zlib.error) as error:
+        if "allow_pickle" in str(error):
+            raise InputError(f"{path}: holds a pickle, which is never loaded. Save index lists as JSON") from None
+        raise InputError(f"{path}: cannot be read as {path.suffix} ({str(error).strip()})") from None
+
+
+def save_partition(clients: Clients, path: Path) -> None:
+    """Write the `.npz` that `file` reads back. It holds who owns each row, and no inputs."""
+    optional = {"validation": clients.validation, "holdout": clients.holdout, "test_client": clients.test_owner}
+    arrays: dict[str, Any] = {key: array for key, array in optional.items() if array is not None}
+    if clients.random_within_class:
+        arrays["random_within_class"] = np.array(True)
+    with replacing(Path(path)) as scratch, scratch.open("wb") as stream:
+        np.savez_compressed(stream, client=clients.owner.astype(np.int32), names=np.array(clients.names), **arrays)
+
+
+def _read(data: Dataset, path: Path, column: str | None) -> Clients:
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        raise InputError("is a folder. A run keeps its split in partition.npz")
+    if suffix not in _SUFFIXES:
+        raise InputError(f"a partition file ends in one of {', '.join(_SUFFIXES)} (a pickle is never loaded)")
+    _check_size(path.stat().st_size)
+    if suffix == ".npz":
+        with zipfile.ZipFile(path) as archive:
+            _check_size(sum(member.file_size for member in archive.infolist()))
+        with np.load(path, allow_pickle=False) as arrays:
+            return _from_arrays(data, {key: np.asarray(array) for key, array in arrays.items()})
+    if suffix == ".npy":
+        with path.open("rb") as stream:
+            return from_indices(data, np.lib.format.read_array(stream, allow_pickle=False))
+    text = path.read_text(encoding="utf-8-sig")
+    if suffix == ".json":
+        content = json.loads(text)
+        if isinstance(content, dict):
+            owners = content.get("client")
+            content = owners if isinstance(owners, list) and len(owners) == len(data.y_train) else _by_name(content)
+        return from_indices(data, content)
+    return from_indices(data, read_text(text, len(data.y_train), column))
+
+
+def _by_name(lists: dict[str, Any]) -> dict[str, Any]:
+    """Sorted, with 9 before 10: the order of a file's keys means nothing, so it must not number the clients."""
+    return dict(sorted(lists.items(), key=lambda item: re.sub(r"[0-9]+", lambda run: run[0].zfill(20), item[0])))
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"holds {size / 1e6:,.0f} MB, and the limit for a partition is {MAX_BYTES / 1e6:,.0f} MB")
+
+
+def _from_arrays(data: Dataset, arrays: dict[str, np.ndarray]) -> Clients:
+    rows = len(data.y_train)
+    if "client" not in arrays:
+        if len(arrays) > 1 and sum(array.size for array in arrays.values()) == rows:
+            return from_indices(data, _by_name(arrays))
+        raise InputError(
+            "needs an array called client with each row's owner, or one array of row numbers per client "
+            f"(it has: {', '.join(arrays) or 'none':.200})"
+        )
+    if "names" in arrays:
+        names = tuple(map(str, arrays["names"].ravel().tolist()))
+        clients = federate(data, _numbers(arrays, "client", rows, 0, len(names)), names)
+    else:
+        clients = from_indices(data, arrays["client"])
+    changes: dict[str, Any] = {
+        key: _numbers(arrays, key, rows, 0, 2).astype(bool) for key in ("validation", "holdout") if key in arrays
+    }
+    if len(changes) == 2 and (both := np.flatnonzero(changes["validation"] & changes["holdout"])).size:
+        raise InputError(f"row {both[0]} is marked in both validation and holdout")
+    # Bare labels come without test rows, so there is nothing for test owners to refer to.
+    if "test_client" in arrays and len(data.y_test):
+        changes["test_owner"] = _numbers(arrays, "test_client", len(data.y_test), -1, len(clients))
+    clients = dataclasses.replace(clients, **changes, random_within_class="random_within_class" in arrays)
+    if not clients.sizes.all():
+        raise InputError(f"all the rows of client {clients.names[clients.sizes.argmin()]} are held out")
+    return with_held_rows(clients, clients.validation, clients.holdout)
+
+
+def _numbers(arrays: dict[str, np.ndarray], key: str, rows: int, low: int, end: int) -> np.ndarray:
+    array = arrays[key]
+    if array.shape != (rows,):
+        kind = "test" if key == "test_client" else "training"
+        raise InputError(f"{key} has shape {array.shape}, and the data have {rows:,} {kind} rows")
+    if array.dtype.kind not in "biu" or array.min() < low or array.max() >= end:
+        raise InputError(f"{key} should hold whole numbers from {low} to {end - 1}")
+    return array.astype(np.int64)

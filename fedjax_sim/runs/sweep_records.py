@@ -1,0 +1,92 @@
+"""Reading a sweep folder. A run counts only if it is whole, and is the very run that the sweep now asks for."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedjax_sim import _yaml
+from fedjax_sim.runs.conditions import Conditions, conditions_of_run, swept_keys
+from fedjax_sim.runs.records import DamageError, RunRecord, has_started, read_run, read_versioned
+
+
+@dataclass(frozen=True)
+class CellRecord:
+    """One run of a sweep.
+
+    Attributes:
+        id: its folder's name.
+        labels: its value on each axis.
+        run: its files, if they count.
+        status: where they do not, `pending`, `stale` or `damaged`.
+        cause: what made it stale or damaged.
+    """
+
+    id: str
+    labels: dict[str, Any]
+    run: RunRecord | None
+    conditions: Conditions | None = None
+    status: str = "pending"
+    cause: str | None = None
+
+
+@dataclass(frozen=True)
+class SweepRecord:
+    path: Path
+    config: dict[str, Any]
+    axes: list[str]
+    tuned: list[str]
+    cells: list[CellRecord]
+
+
+def is_sweep(path: Path) -> bool:
+    return Path(path, "sweep.json").is_file()
+
+
+def read_sweep(path: Path) -> SweepRecord:
+    path = Path(path)
+    index, config = read_versioned(path / "sweep.json"), _yaml.read(path / "config.yaml")
+    cells = [_read_cell(path / "runs" / entry["id"], entry) for entry in index["cells"]]
+    sweep = SweepRecord(path, config, index["axes"], index["tuned"], cells)
+    return _from_format_1(sweep) if index["format"] == 1 else sweep
+
+
+def _read_cell(folder: Path, entry: dict[str, Any]) -> CellRecord:
+    cell = CellRecord(entry["id"], entry["labels"], None, entry.get("conditions"))
+    if entry.get("stale"):
+        return dataclasses.replace(cell, status="stale", cause=entry["stale"])
+    if not has_started(folder):
+        return cell
+    try:
+        run = read_run(folder)
+    except DamageError as error:
+        if not (folder / "summary.json").exists() and not (folder / "clients.csv").exists():
+            return cell  # it is starting at this very moment
+        return dataclasses.replace(cell, status="damaged", cause=str(error))
+    return dataclasses.replace(cell, run=None if _is_shorter(run, entry.get("rounds", 0)) else run)
+
+
+def _is_shorter(run: RunRecord, rounds: int) -> bool:
+    return run.summary.get("status") == "done" and run.summary.get("rounds", rounds) < rounds
+
+
+def _from_format_1(sweep: SweepRecord) -> SweepRecord:
+    """Its sweep.json held only labels. Each run's summary said whether it was stale, and how long it was."""
+
+    def trial_of(cell: CellRecord) -> str:
+        return repr([item for item in cell.labels.items() if item[0] != "seed"])
+
+    longest: dict[str, int] = {}
+    for cell in sweep.cells:
+        if cell.run:
+            longest[trial_of(cell)] = max(longest.get(trial_of(cell), 0), cell.run.summary.get("rounds", 0))
+    swept = swept_keys(sweep.config)
+
+    def migrated(cell: CellRecord) -> CellRecord:
+        if cell.run and cell.run.summary.get("stale"):
+            return dataclasses.replace(cell, run=None, status="stale", cause=cell.run.summary["stale"])
+        if cell.run is None or _is_shorter(cell.run, longest[trial_of(cell)]):
+            return dataclasses.replace(cell, run=None)
+        return dataclasses.replace(cell, conditions=conditions_of_run(cell.run, swept))
+
+    return dataclasses.replace(sweep, cells=[*map(migrated, sweep.cells)])
