@@ -185,6 +185,21 @@ def test_rows_that_are_nearly_equal_to_the_next_stay_together(load_table):
             load_table(other, drop="patient", task=task)
 
 
+@pytest.mark.parametrize(("patients", "rows", "task"), [(200, 10, None), (500, 2, None), (30, 40, "regression")])
+def test_scattered_near_copies_are_asked_about_when_their_id_is_dropped(load_table, patients, rows, task):
+    frame, options = visits(patients, rows).sample(frac=1, random_state=0), {"task": task} if task else {}
+    frame = frame.assign(a=np.exp(3 * frame.a), b=frame.b.mask(frame.patient % 9 == 0))
+    with pytest.raises(fs.InputError, match=r"near-copies.*data\.group.*data\.split"):
+        load_table(frame, drop="patient", **options)
+    assert_whole(load_table(frame, group="patient", **options), frame.patient)
+
+
+@pytest.mark.parametrize("classes", [3, 40])
+def test_tight_classes_are_no_near_copies(load_table, classes):
+    frame = visits(classes, 30).sample(frac=1, random_state=0)
+    assert load_table(frame.drop(columns="y").rename(columns={"patient": "y"})).report["split"] == "stratified"
+
+
 def test_a_table_that_is_merely_sorted_is_split_as_usual(load_table):
     frame = visits(500, 1).drop(columns="patient")
     frame = frame.assign(b=frame.a * 2, c=frame.a**3, d=frame.a + frame.d / 3, y=frame.a + frame.e / 9)

@@ -11,6 +11,7 @@ from fedjax_sim.data.cuts import Ties, split_off, strata_of
 from fedjax_sim.data.tables import _groups
 from fedjax_sim.data.tables._likeness import Pairs
 from fedjax_sim.data.tables._merging import Table
+from fedjax_sim.data.tables._near_copies import refuse_near_copies
 from fedjax_sim.data.tables._rows import Rows, dropped_in_words
 from fedjax_sim.data.tables._selection import insisted_on, unfit_inputs
 from fedjax_sim.data.tables._timeline import clients_of
@@ -111,6 +112,8 @@ def _found_groups(table: Table, rows: Rows, options: Options) -> np.ndarray | No
     if (stretches := _groups.stretches(table, inputs, target, groups)) is not None:
         table.notes.append("each row is nearly equal to the next, so every stretch with one target stays on one side")
         groups = _groups.as_one_grouping(groupings | {"stretches of rows": stretches})
+    if not table.in_test_files.any():
+        refuse_near_copies(inputs, target, groups)
     return groups if groupings or stretches is not None else None
 
 
