@@ -65,7 +65,9 @@ def _on_a_common_scale(values: np.ndarray) -> np.ndarray:
 
 def _across_the_gap(points: np.ndarray, row: int, groups: np.ndarray, largest: int) -> tuple[int, int] | None:
     """The row's nearest neighbour, and the first beyond a gap, if there is one. `points` is (columns, rows)."""
-    squares = sum((column - column[row]) ** 2 for column in points)
+    squares = np.zeros(len(groups), np.float32)
+    for column in points:
+        squares += (column - column[row]) ** 2
     others = np.flatnonzero((groups != groups[row]) & (squares > 0))
     if len(others) <= largest:
         return None
