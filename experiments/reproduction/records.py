@@ -83,7 +83,7 @@ def paired(
         value = f"{row['difference']:+.2f}"
         if pd.notna(row["low"]):
             value += f" ({row['low']:+.2f} to {row['high']:+.2f})"
-        return f"**{value}**" if row["verdict"] in ("better", "worse") else value
+        return f"**{value}**" if row["verdict"] in ("better", "worse", "higher", "lower") else value
 
     table = fs.analysis.paired_differences(results, by, metric, method=key, reference=reference)
     return table.dropna(subset="difference").set_index([*by, key]).apply(text, axis=1).rename(metric)

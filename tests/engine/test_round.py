@@ -1,6 +1,7 @@
 """What a round reports of its time and its faults, and how it ends on Ctrl-C."""
 
 import _thread
+import signal
 import threading
 import time
 
@@ -90,6 +91,7 @@ def test_ctrl_c_does_not_wait_for_a_client_and_the_simulation_goes_on(federation
     simulation = fs.Simulation(federation, LINEAR, algorithm, optimizer=SGD, threads=threads)
     state = simulation.init()
     armed.set()
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores Ctrl-C
     try:
         with pytest.raises(KeyboardInterrupt):
             simulation.round(state)
@@ -97,6 +99,7 @@ def test_ctrl_c_does_not_wait_for_a_client_and_the_simulation_goes_on(federation
         assert not finished.is_set()
     finally:
         released.set()
+        signal.signal(signal.SIGINT, handler)
     plain = fs.simulate(federation, LINEAR, a.fedavg(selection=lambda: [3]), optimizer=SGD, rounds=1)
     np.testing.assert_allclose(flat(after.variables), flat(plain.variables), atol=1e-6)
 

@@ -92,9 +92,11 @@ def _odds(outputs: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore", divide="ignore"):
         scores = np.array(outputs.T, np.float32, order="C")
         scores -= scores.max(axis=0)
-        top = (scores == 0).astype(np.float32)
+        top = scores == 0
         np.exp(scores, out=scores)
-        lesser = scores - top
-        others = top.sum(axis=0) - top
-        others += lesser.sum(axis=0) - lesser
+        # The others' sum is taken apart from the top scores, which are 1 each. It is built in place, since fresh
+        # arrays of this size cost a small model's round more than the arithmetic does.
+        others = scores - top
+        np.subtract(others.sum(axis=0), others, out=others)
+        others += top.sum(axis=0, dtype=np.int16) - top
         return np.divide(scores, others, out=scores)
