@@ -31,6 +31,7 @@ _log = logging.getLogger("fedjax_sim")
 
 _WAITING_BYTES = 64 << 20  # of finished groups, while an earlier and longer one is still training
 _BRIEF_SECONDS = 0.2  # of training, which Ctrl-C can wait for; handing it to a thread would cost a tiny round a tenth
+_FEW_ROWS = 50_000  # threads that planned the batches of so few would mostly hand the GIL back and forth
 
 
 class Holdings(NamedTuple):
@@ -57,6 +58,7 @@ class _Call(NamedTuple):
     arguments: tuple[Any, ...]  # those that all its lanes share
     round: int
     repeat: int
+    lanes: Lane | None = None  # if they have been planned already
 
 
 @dataclass
@@ -120,7 +122,7 @@ class Executor:
                 memories = jax.tree.map(tree_leaves.stack, *own, *[held.fresh] * (group.width - len(own)))
             shares = np.zeros(group.width, np.float32)
             shares[: len(group.members)] = 0 if weights is None else weights[group.members]
-            results = call.function(*call.arguments, self._lanes(jobs, call), memories, shares)
+            results = call.function(*call.arguments, call.lanes or self._lanes(jobs, call), memories, shares)
             return jax.tree.map(tree_leaves.to_host, results)
 
         for call in calls:
@@ -134,6 +136,8 @@ class Executor:
         ahead = 1 if self.threads == 1 else ahead
         helped = self.program.objective.build if calls[0].group.width == 1 else None  # stacks' kernels are too small
         steps, started = self.batching.most_steps(self.federation.sizes[jobs.client].max()), time.perf_counter()
+        if len(calls) <= self.threads and len(which) * steps * self.batching.size <= _FEW_ROWS:
+            calls = [call._replace(lanes=self._lanes(jobs, call)) for call in calls]
         long = steps * self._seconds_per_step > _BRIEF_SECONDS and not eager
         with contextlib.closing(in_order(run, calls, self.threads, ahead, helped, long=long)) as results:
             yield from zip((call.group.members for call in calls), results, strict=True)

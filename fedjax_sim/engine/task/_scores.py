@@ -17,12 +17,15 @@ def classification(
         class_weights: a row counts as `class_weights[label]` rows, to imitate another mix of classes.
         positive: of two classes, the one that the ranking scores are of.
     """
-    classes, predicted = outputs.shape[1], outputs.argmax(axis=1)
+    by_class = np.array(outputs.T, np.float32, order="C")
+    classes, finite = len(by_class), np.isfinite(by_class).all()
+    predicted = _first_highest(by_class) if finite else outputs.argmax(axis=1)
     weight = np.ones(classes) if class_weights is None else class_weights
     confusion = np.bincount(labels * classes + predicted, minlength=classes**2).reshape(classes, -1) * weight[:, None]
     hits, actual, called = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
     present, seen = actual > 0, actual + called > 0
-    auroc, auprc = _ranking(outputs, labels, class_weights, present, positive)
+    can_rank = finite and present.sum() > 1
+    auroc, auprc = _ranking(by_class, labels, class_weights, present, positive) if can_rank else (np.nan, np.nan)
     return {
         "accuracy": float(hits.sum() / actual.sum()),
         "balanced_accuracy": float(np.mean(hits[present] / actual[present])),
@@ -45,14 +48,18 @@ def regression(predicted: np.ndarray, actual: np.ndarray) -> dict[str, float]:
         }
 
 
+def _first_highest(by_class: np.ndarray) -> np.ndarray:
+    """`by_class.argmax(axis=0)`, which NumPy does row by row and so several times more slowly."""
+    countdown = np.arange(len(by_class), 0, -1, dtype=np.int16)[:, None]
+    return len(by_class) - ((by_class == by_class.max(axis=0)) * countdown).max(axis=0)
+
+
 def _ranking(
-    outputs: np.ndarray, labels: np.ndarray, class_weights: np.ndarray | None, present: np.ndarray, positive: int
+    by_class: np.ndarray, labels: np.ndarray, class_weights: np.ndarray | None, present: np.ndarray, positive: int
 ) -> tuple[float, float]:
     """AUROC and average precision of each class against the rest, averaged; of `positive` alone if there are two."""
-    if present.sum() < 2 or not np.isfinite(outputs).all():
-        return np.nan, np.nan
     # The bits of a positive float sort as it does. Its sign bit makes room for the label, so one sort orders both.
-    keys, rows = _odds(outputs).view(np.uint32), len(labels)
+    keys, rows = _odds(by_class).view(np.uint32), len(labels)
     keys <<= 1
     keys.ravel()[labels.astype(np.intp) * rows + np.arange(rows)] |= 1
     order = None if class_weights is None else keys.argsort()
@@ -87,10 +94,12 @@ def _ranking(
     return auroc, auprc
 
 
-def _odds(outputs: np.ndarray) -> np.ndarray:
-    """(C, N) p / (1 − p) for the softmax p. It ranks as p does, and in float32 keeps its digits where p rounds to 1."""
+def _odds(scores: np.ndarray) -> np.ndarray:
+    """Turn (C, N) logits, in place, into p / (1 − p) for the softmax p.
+
+    That ranks as p does, and in float32 keeps its digits where p rounds to 1.
+    """
     with np.errstate(over="ignore", divide="ignore"):
-        scores = np.array(outputs.T, np.float32, order="C")
         scores -= scores.max(axis=0)
         top = scores == 0
         np.exp(scores, out=scores)
