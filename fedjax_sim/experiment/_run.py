@@ -26,22 +26,20 @@ from fedjax_sim.kernels.backend import name_of
 from fedjax_sim.partition.partition_file import save_partition
 from fedjax_sim.partition.table import client_table
 from fedjax_sim.runs import checkpoints
-from fedjax_sim.runs.folder import RUN_FILES, locked, require_ours, saved_summary, write_config, write_summary
+from fedjax_sim.runs.folder import (
+    CHECKED_FILES,
+    RUN_FILES,
+    locked,
+    require_ours,
+    saved_summary,
+    write_config,
+    write_summary,
+)
 from fedjax_sim.runs.inputs import describe_inputs
 from fedjax_sim.runs.logs import LogFiles
 from fedjax_sim.runs.records import ENDED, config_checksum
 
 Summary = dict[str, Any]
-
-_CHECKED_FILES = (
-    "history.csv",
-    "clients.csv",
-    "partition.npz",
-    "trained_rows.npz",
-    "inputs.json",
-    "aggregator_log.csv",
-    "jobs.csv",
-)
 
 
 def execute(
@@ -210,7 +208,7 @@ class _Writer:
             columns, top = dict.fromkeys(self._logs.history_columns), progress.standing.top
             final = columns | progress.row(training.kept(progress).round)
             best = None if top is None else columns | progress.row(top)
-        written = (name for name in _CHECKED_FILES if status in ENDED and (self.out / name).is_file())
+        written = (name for name in CHECKED_FILES if status in ENDED and (self.out / name).is_file())
         summary = {
             "status": status,
             "error": None,

@@ -12,9 +12,7 @@ from fedjax_sim import _files, _yaml
 from fedjax_sim._errors import InputError
 from fedjax_sim.runs.records import FORMAT, DamageError, read_versioned
 
-RUN_FILES = (
-    "config.yaml",
-    "summary.json",
+CHECKED_FILES = (  # summary.json holds their checksums
     "history.csv",
     "clients.csv",
     "partition.npz",
@@ -22,6 +20,11 @@ RUN_FILES = (
     "inputs.json",
     "aggregator_log.csv",
     "jobs.csv",
+)
+RUN_FILES = (
+    "config.yaml",
+    "summary.json",
+    *CHECKED_FILES,
     "learning_curve.png",
     "checkpoints",
 )

@@ -5,7 +5,6 @@ import numpy as np
 from fedjax_sim._scores import nmae
 
 CLASSIFICATION = ("accuracy", "balanced_accuracy", "macro_f1", "auroc", "auprc")
-REGRESSION = ("nmae", "mae", "rmse", "r2")
 
 
 def classification(
