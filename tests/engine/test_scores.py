@@ -103,6 +103,23 @@ def test_a_personal_model_is_also_scored_on_the_plain_test_set(federation):
         )
 
 
+def test_many_clients_with_rows_of_their_own_share_out_the_test_set():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(12_800 + 2_000, 3))
+    y = (x[:, 0] > 0).astype(int)
+    data = fs.data.from_arrays(x[:2_000], y[:2_000], x[2_000:], y[2_000:])
+    clients = fs.partition.hold_out(fs.partition.iid(data, 500), test=0.5)
+    model = fs.models.Linear(classes=2)
+    result = fs.simulate(clients, model, a.local(selection=lambda: [7]), rounds=1, optimizer=optax.sgd(5.0))
+    assert (result.clients["test_sample_size"] == 2_048).all()
+    samples = result.simulation.setup.evaluator.rows.test_samples(500)
+    assert set(np.bincount(np.concatenate(samples))) == {80}
+    for client in 6, 7:
+        variables = result.simulation.client_variables(result.state, client)
+        hits = np.argmax(model.apply(variables, data.x_test), axis=1) == data.y_test
+        assert result.clients["global_accuracy"][client] == pytest.approx(hits[samples[client]].mean())
+
+
 def test_regression_is_scored_by_nmae():
     class Two(nn.Module):
         @nn.compact

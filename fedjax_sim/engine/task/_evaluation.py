@@ -1,9 +1,10 @@
 """Scoring a run: the global model on the test set, or each client's own model on the rows that stand for it."""
 
 import functools
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -18,11 +19,15 @@ from fedjax_sim.engine.executor.threads import in_order
 from fedjax_sim.engine.task import _scores
 from fedjax_sim.engine.task.inference import infer
 from fedjax_sim.engine.task.objective import Objective
-from fedjax_sim.engine.task.scored_rows import Rows, ScoredRows, positive_class
+from fedjax_sim.engine.task.scored_rows import SAMPLE_ROWS, Rows, ScoredRows, positive_class
 
 Metric = Callable[[np.ndarray, np.ndarray], float]
 ModelOf = Callable[[int], Variables]
 Scores = dict[str, float]
+Part = slice | np.ndarray  # positions among some rows
+T = TypeVar("T")
+
+_TURNS = 256
 
 
 class _Outputs(NamedTuple):
@@ -72,14 +77,14 @@ class Evaluator:
     def of_personal(self, model_of: ModelOf) -> Scores:
         """Each score's mean over the clients for which it is defined, weighted by their training rows."""
         rows = self.rows
-        scores = self._mean(self._each(model_of, rows.own, rows.by_class_mix))
+        scores = self._mean(self._each(model_of, rows.own or rows.test, rows.by_class_mix))
         if rows.validation:
             scores |= _prefixed(self._mean(self._each(model_of, rows.validation)))
         return scores | ({f"own_{self.main}": scores[self.main]} if rows.own else {})
 
     def of_nodes(self, model_of: ModelOf) -> Scores:
         """Where each client has a model beside the global one: the plain mean of their scores on the test set."""
-        scores = {f"node_{self.main}": float(self._each(model_of, None)[self.main].mean())}
+        scores = {f"node_{self.main}": float(self._each(model_of, self.rows.test)[self.main].mean())}
         if own := self.rows.own:
             scores[f"own_{self.main}"] = self._mean(self._each(model_of, own))[self.main]
         return scores
@@ -93,10 +98,21 @@ class Evaluator:
 
     def clients_of_personal(self, model_of: ModelOf, on_the_test_set: str = "global") -> pd.DataFrame:
         """Also each client's score on the plain test set, which shows what personalising gave up."""
-        own = np.full(len(self._clients), np.nan)
-        if self.rows.for_clients:
-            own = self._each(model_of, self.rows.own, self.rows.by_class_mix)[self.main].to_numpy()
-        return self._table(own).assign(**{f"{on_the_test_set}_{self.main}": self._each(model_of, None)[self.main]})
+        rows, count = self.rows, len(self._clients)
+
+        def on_test_rows(client: int, outputs: _Outputs) -> tuple[float, float]:
+            mixed = self._main_score(outputs, self._mix(client)) if rows.by_class_mix else np.nan
+            return self._main_score(outputs), mixed
+
+        samples = rows.test_samples(count)
+        plain, own = np.transpose(
+            list(self._for_each(model_of, rows.test, samples or self._parts(rows.test), on_test_rows))
+        )
+        if rows.own:
+            scores = self._for_each(model_of, rows.own, self._parts(rows.own), lambda _, found: self._main_score(found))
+            own = np.array(list(scores))
+        table = self._table(own).assign(**{f"{on_the_test_set}_{self.main}": plain})
+        return table.assign(test_sample_size=len(samples[0])) if samples else table
 
     def of_client(self, variables: Variables, client: int) -> float:
         """The main score that `clients_of_personal` gives one client, computed on the caller's thread."""
@@ -106,7 +122,7 @@ class Evaluator:
             scores = self._score(variables, part, 1, most=64) if len(part.rows) else {}
         else:
             tested = self._run(jax.device_put(variables), self.rows.test, 1)
-            scores = self._summarise(tested, None if self.objective.regression else self._mix(client))
+            scores = self._summarise(tested, self._mix(client))
         return scores.get(self.main, np.nan)
 
     def _by_owner(self, outputs: _Outputs, rows: Rows) -> np.ndarray:
@@ -128,6 +144,12 @@ class Evaluator:
         wrong, level = np.bincount(owner, miss_rate[labels], count), np.bincount(owner, in_class[labels] > 0, count)
         return self._from_errors(wrong, level)
 
+    def _main_score(self, outputs: _Outputs, mix: np.ndarray | None = None) -> float:
+        """Alone, which takes a small part of the time of all the scores."""
+        weights = np.ones(len(outputs.actual)) if mix is None else mix[outputs.actual]
+        level = weights @ outputs.actual if self.main == "nmae" else weights.sum()
+        return float(self._from_errors(weights @ self._errors(outputs), level)) if len(weights) else np.nan
+
     def _errors(self, outputs: _Outputs) -> np.ndarray:
         if self.objective.regression:
             return np.abs(outputs.predicted - outputs.actual)
@@ -143,30 +165,57 @@ class Evaluator:
         sizes = np.bincount(own.owner, minlength=len(self._clients)) if own and own.owner is not None else tested
         return pd.DataFrame({self.main: scores, "test_size": sizes})
 
-    def _each(self, model_of: ModelOf, rows: Rows | None, mixed: bool = False) -> pd.DataFrame:
-        """A row of scores per client: on its part of `rows`, or with none on the test set."""
+    def _each(self, model_of: ModelOf, rows: Rows, mixed: bool = False) -> pd.DataFrame:
+        """A row of scores per client: on its part of `rows`, or on all of them if they have no owners."""
+        parts = self._parts(rows)
+
+        def score(client: int, outputs: _Outputs) -> Scores:
+            if not len(outputs.actual):
+                return {}
+            raw = {} if rows.owner is None else self._raw(outputs, rows._replace(rows=rows.rows[parts[client]]))
+            return self._summarise(outputs, self._mix(client) if mixed else None) | raw
+
+        return pd.DataFrame(list(self._for_each(model_of, rows, parts, score)))
+
+    def _parts(self, rows: Rows) -> list[slice]:
         count = len(self._clients)
-        bounds = np.searchsorted(rows.owner, np.arange(count + 1)) if rows and rows.owner is not None else None
-        untrained: dict[int, _Outputs] = {}  # clients that have never trained share one model
+        if rows.owner is None:
+            return [slice(None)] * count
+        return list(itertools.starmap(slice, itertools.pairwise(np.searchsorted(rows.owner, np.arange(count + 1)))))
 
-        def score(client: int) -> Scores:
-            variables = model_of(client)
-            if rows and bounds is not None:
-                own = rows._replace(rows=rows.rows[bounds[client] : bounds[client + 1]])
-                return self._score(variables, own, 1, most=64) if len(own.rows) else {}
-            tested = untrained.get(id(variables)) or self._run(jax.device_put(variables), self.rows.test, 1)
-            if variables is common:
-                untrained[id(variables)] = tested
-            return self._summarise(tested, self._mix(client) if mixed and not self.objective.regression else None)
+    def _for_each(
+        self, model_of: ModelOf, rows: Rows, parts: Sequence[Part], use: Callable[[int, _Outputs], T]
+    ) -> Iterator[T]:
+        """`use(client, outputs)` for each client, with the outputs of its own model on its part of `rows`."""
+        # Clients that have never trained share one model, which goes over the rows once for all of them.
+        untrained = model_of(-1)
+        of_untrained = functools.cache(lambda: self._run(jax.device_put(untrained), rows, 1))
 
-        common = model_of(-1)
-        return pd.DataFrame(list(in_order(score, range(count), self.threads, 4 * self.threads)))
+        def visit(clients: range) -> list[T]:
+            found = []
+            for client in clients:
+                variables, own = model_of(client), rows._replace(rows=rows.rows[parts[client]])
+                if variables is untrained or not len(own.rows):
+                    outputs = _Outputs(*(values[parts[client]] for values in of_untrained()))
+                elif rows.owner is not None:
+                    outputs = self._run(variables, own, 1, most=64)
+                else:
+                    outputs = self._run(
+                        jax.device_put(variables), own, 1, most=SAMPLE_ROWS if len(own.rows) < len(rows.rows) else None
+                    )
+                found.append(use(client, outputs))
+            return found
 
-    def _mix(self, client: int) -> np.ndarray:
+        size = max(len(parts) // _TURNS, 1)  # handing a tiny client to a thread costs as much as scoring it
+        turns = [range(first, min(first + size, len(parts))) for first in range(0, len(parts), size)]
+        return itertools.chain.from_iterable(in_order(visit, turns, self.threads, 4 * self.threads))
+
+    def _mix(self, client: int) -> np.ndarray | None:
         """The weight of a test row of each class that gives the test set this client's class shares."""
+        if self.objective.regression:
+            return None
         held = np.bincount(self._data.y_train[self._clients.indices[client]], minlength=self._data.classes)
-        tested = np.bincount(self._data.y_test, minlength=self._data.classes)
-        return np.where(tested > 0, held / np.maximum(tested, 1), 0)
+        return np.where(self._tested > 0, held / np.maximum(self._tested, 1), 0)
 
     def _mean(self, each: pd.DataFrame) -> Scores:
         sizes = self._clients.sizes
@@ -203,6 +252,10 @@ class Evaluator:
         counted = slice(None) if mix is None else mix[actual] > 0
         scores["loss"] = float(np.average(losses[counted], weights=None if mix is None else mix[actual][counted]))
         return scores | {name: _number(name, metric(predicted, actual)) for name, metric in self.metrics.items()}
+
+    @functools.cached_property
+    def _tested(self) -> np.ndarray:
+        return np.bincount(self._data.y_test, minlength=self._data.classes)
 
     @functools.cached_property
     def _targets(self) -> tuple[np.ndarray, np.ndarray]:

@@ -5,9 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedjax_sim._errors import InputError, unknown
+from fedjax_sim._random import generator
 from fedjax_sim._scores import choose_main
 from fedjax_sim.data import Dataset
 from fedjax_sim.partition import Clients
+
+SAMPLE_ROWS = 128  # a sample of the test set is a multiple of this
+_MOST_PREDICTIONS = 1 << 20  # by all clients together, for a score that only stands beside their own
 
 
 class Rows(NamedTuple):
@@ -49,6 +53,17 @@ class ScoredRows:
         scored = (rows for rows in (self.test, self.validation, self.own) if rows)
         has_nmae = all(self.actual(rows).mean(dtype=np.float64) > 0 for rows in scored)
         return choose_main(regression=self._data.task == "regression", has_nmae=has_nmae)
+
+    def test_samples(self, clients: int) -> list[np.ndarray] | None:
+        """A sample of the test set for each client, where all of it would cost each of many too much. Else None.
+
+        The samples go round one shuffle of the test set, so that together they use all its rows evenly.
+        """
+        total, size = len(self.test.rows), max(_MOST_PREDICTIONS // clients // SAMPLE_ROWS, 1) * SAMPLE_ROWS
+        if not self.own or clients * total <= _MOST_PREDICTIONS or total <= size:
+            return None
+        shuffled = np.resize(generator(0, "test samples").permutation(total), total + size)
+        return [shuffled[first : first + size] for first in np.arange(clients) * size % total]
 
     def actual(self, rows: Rows) -> np.ndarray:
         return (self._data.y_test if rows.from_test else self._data.y_train)[rows.rows]
