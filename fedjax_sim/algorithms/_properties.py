@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fedjax_sim._calling import Offered
+from fedjax_sim._errors import InputError
 from fedjax_sim._options import Count, Whole, checked
 from fedjax_sim.algorithms import aggregation
 from fedjax_sim.algorithms.aggregators import Aggregator, flatten
@@ -35,10 +37,13 @@ def check_aggregator(aggregator: Aggregator, /, *, clients: Count = 20, seed: Wh
     rng = np.random.default_rng(seed)
     variables = jax.tree.map(jnp.zeros, _SHAPES, is_leaf=lambda shape: isinstance(shape, tuple))
     template, unflatten = flatten(jax.tree.map(lambda leaf: leaf[None], variables))
-    everyone = np.arange(clients)
+    everyone, defence = np.arange(clients), aggregation.defence_of(None, aggregator)
+    if needed := defence.asks & {"model", "server_rows", "optimizer"}:
+        raise InputError(f"check_aggregator has made-up updates only, and no {needed.pop()} to give this aggregator")
+    on_the_server = unflatten(np.random.default_rng([seed, 1]).normal(size=template.size))
 
     def result(rows: np.ndarray, weights: np.ndarray, ids: np.ndarray = everyone) -> np.ndarray:
-        extras: aggregation.Extras = {
+        offered: Offered = {
             "ids": lambda: ids,
             "reports": lambda: jnp.ones(clients),
             "key": lambda: jax.random.key(seed),
@@ -47,10 +52,11 @@ def check_aggregator(aggregator: Aggregator, /, *, clients: Count = 20, seed: Wh
             "round": lambda: 1,
             "variables": lambda: variables,
             "learning_rate": lambda: 0.1,
+            "batch_size": lambda: 32,
+            "train_on_server": lambda: lambda start: jax.tree.map(jnp.add, start, on_the_server),
         }
-        state = aggregation.initial_state(aggregator, variables, clients)
         updates, shares = jax.device_put((unflatten(rows), np.float32(weights / weights.sum())))
-        update = aggregation.aggregate(aggregator, updates, shares, state, extras)[0]
+        update = defence.apply(updates, shares, defence.init(variables, clients), offered)[0]
         return np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(update)])
 
     def trial(odd_one: int) -> list[bool]:

@@ -8,13 +8,17 @@ import optax
 
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import check_value
+from fedjax_sim.algorithms.aggregation import made
 from fedjax_sim.algorithms.aggregators import Aggregator, mean, weighting_of
 from fedjax_sim.algorithms.local_rule import LocalRule
 from fedjax_sim.algorithms.protocols.interface import Protocol
 from fedjax_sim.algorithms.protocols.synchronous import PLAIN
 from fedjax_sim.algorithms.selectors import Selector, everyone
+from fedjax_sim.algorithms.server_rule import ServerRule
+from fedjax_sim.models.network import Layer
 
 Weighting = Literal["size", "uniform"]
+ChooseLayers = Callable[[Sequence[Layer]], Sequence[Layer]]
 
 
 class Parts(TypedDict, total=False):
@@ -23,7 +27,7 @@ class Parts(TypedDict, total=False):
     local: LocalRule
     protocol: Protocol
     selection: Selector
-    preaggregator: Callable[..., Any]
+    preaggregator: Aggregator | Sequence[Aggregator]
     aggregator: Aggregator
     server: optax.GradientTransformation
     weighting: Weighting
@@ -36,7 +40,7 @@ class Algorithm(NamedTuple):
         local: what a client does with a job.
         protocol: who trains from which model, which updates count, and when the server steps.
         selection: picks the cohort.
-        preaggregator: `(updates, weights) -> updates`, applied before the aggregator.
+        preaggregator: `(updates, weights) -> updates`, applied before the aggregator; or a list of such steps.
         aggregator: turns the cohort's updates into one.
         server: takes −update as its gradient, and `participation` = m / K as an extra argument.
         weighting: the weights that the aggregator is handed.
@@ -45,20 +49,24 @@ class Algorithm(NamedTuple):
         fixed: the parts, or `keep_optimizer`, that cannot be changed, each with the reason.
         needs_one_start: why all the jobs of a step must start from the server's one model, if they must.
         check: `(optimizer, params) -> None`, raises `InputError` for a local optimiser that the method cannot use.
+        frozen: `(layers) -> layers`, those that keep their initial values. They are neither sent nor stored.
+        server_rule: what the server sends beside the model, and what it does after its step.
     """
 
     local: LocalRule = LocalRule()
     protocol: Protocol = PLAIN
     selection: Selector = everyone
-    preaggregator: Callable[..., Any] | None = None
+    preaggregator: Aggregator | Sequence[Aggregator] | None = None
     aggregator: Aggregator = mean
     server: optax.GradientTransformation = optax.scale(-1.0)
     weighting: Weighting = "size"
-    private: Callable[[Sequence[Any]], Sequence[Any]] | None = None
+    private: ChooseLayers | None = None
     baseline: Literal["alone", "pooled"] | None = None
     fixed: Mapping[str, str] = MappingProxyType({})
     needs_one_start: str | None = None
     check: Callable[[optax.GradientTransformation, Any], None] | None = None
+    frozen: ChooseLayers | None = None
+    server_rule: ServerRule | None = None
 
     def replaces(self, part: str) -> bool:
         """Whether that part is other than FedAvg's."""
@@ -71,11 +79,11 @@ def with_parts(algorithm: Algorithm, **parts: Unpack[Parts]) -> Algorithm:
     for part, value in dict(parts).items():
         if part not in Parts.__annotations__:
             raise unknown("argument", part, Parts.__annotations__)
-        if value is None or value == getattr(algorithm, part):
+        if value is None or value == getattr(algorithm, part) or value == []:
             continue
         if part in algorithm.fixed:
             raise InputError(f"{part} cannot be changed here: {algorithm.fixed[part]}")
-        changes[part] = value
+        changes[part] = made(value) if part == "aggregator" else value
     algorithm = algorithm._replace(**changes)  # type: ignore[arg-type]
     asked = check_value(Weighting | None, parts.get("weighting"), "weighting")
     if asked or "aggregator" in changes:

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from fedjax_sim._errors import InputError
@@ -38,4 +39,25 @@ def require_measurable_rate(optimizer: optax.GradientTransformation, params: Tre
             "this algorithm takes the learning rate from the local optimiser's first step, and this optimiser's first "
             "step does not go downhill. Use SGD at a rate that is constant within a round; client.schedule changes it "
             "between rounds"
+        )
+
+
+def require_plain_sgd(optimizer: optax.GradientTransformation, params: Tree) -> None:
+    """For a method whose equations take each step to be the rate times the gradient."""
+    zeros = jax.tree.map(lambda _: jnp.zeros(()), params)
+
+    def stepped(state: optax.OptState, gradient: float) -> tuple[Tree, optax.OptState]:
+        g = optax.tree.full_like(zeros, gradient)
+        return client_update(optimizer, g, state, zeros, jnp.ones(()), optax.tree.sum, lambda _: g)
+
+    def second_step_per_gradient(first: float, second: float) -> float:
+        step, _ = stepped(stepped(initial_state(CLIENT, optimizer, zeros), first)[1], second)
+        return min(map(float, jax.tree.leaves(step))) / second
+
+    small = 2.0**-20  # so that no clipping acts on the second step
+    rates = [second_step_per_gradient(*pair) for pair in ((small, small), (1.0, small), (small, 4 * small))]
+    if not np.allclose(rates, rates[0], rtol=1e-4, atol=0):
+        raise InputError(
+            "this algorithm is defined for plain SGD only, without momentum or adaptive steps: set client.optimizer "
+            "to {name: sgd, learning_rate: 0.1}, or in Python optimizer=optax.sgd(0.1)"
         )

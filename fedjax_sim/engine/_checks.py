@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from fedjax_sim._calling import TO_ATTACKS, TO_BROADCAST, TO_FINISH
 from fedjax_sim._errors import InputError
-from fedjax_sim._options import Probability, check_value
-from fedjax_sim.algorithms import Algorithm, Attack, LocalRule, Protocol
+from fedjax_sim._options import Count, Probability, check_value
+from fedjax_sim.algorithms import Algorithm, Attack, LocalRule, Protocol, ServerRule
 from fedjax_sim.algorithms.local_rule import Variables
 from fedjax_sim.algorithms.optimizers import is_optimizer
-from fedjax_sim.engine import _moving
+from fedjax_sim.engine import _moving, _rehearsal
+from fedjax_sim.engine.server._desk import Ledger
 from fedjax_sim.engine.server._server import Uploads, needs_stack
 from fedjax_sim.partition import Clients
 
@@ -30,6 +32,8 @@ def check_arguments(clients: Any, algorithm: Any, settings: "Settings") -> None:
         raise InputError(f"local must be an algorithms.LocalRule, not {algorithm.local!r:.80}")
     if not isinstance(algorithm.protocol, Protocol):
         raise InputError(f"protocol must be an algorithms.Protocol, such as buffered(), not {algorithm.protocol!r:.80}")
+    if not isinstance(algorithm.server_rule, ServerRule | None):
+        raise InputError(f"server_rule must be an algorithms.ServerRule, not {algorithm.server_rule!r:.80}")
     if not is_optimizer(algorithm.server):
         raise InputError(f"server must be an Optax optimiser, not {algorithm.server!r:.80}")
     bare = getattr(optimizer, "__module__", "").startswith("optax.") and callable(optimizer)
@@ -38,6 +42,14 @@ def check_arguments(clients: Any, algorithm: Any, settings: "Settings") -> None:
     if not isinstance(attack, Attack):
         raise InputError(f"attack must be an algorithms.Attack, such as algorithms.sign_flip(), not {attack!r:.80}")
     check_value(Probability, attack.fraction, "attack.fraction")
+    if check_value(Count, attack.start, "attack.start") > (
+        check_value(Count | None, attack.stop, "attack.stop") or np.inf
+    ):
+        raise InputError(f"the attack would never act: attack.stop, {attack.stop}, is before its start, {attack.start}")
+    if attack.relabel and (attack.start > 1 or attack.stop):
+        raise InputError("an attack's relabel acts for the whole run; with a start or a stop, use its poison")
+    if attack.send:
+        TO_ATTACKS.checked(attack.send, 3)
     if settings.epochs and settings.steps:
         raise InputError("give epochs or steps, not both")
     if settings.keep_optimizer and "keep_optimizer" in algorithm.fixed:
@@ -57,39 +69,60 @@ def check_setup(setup: "Setup") -> None:
     _moving.check_client(executor, carried=executor.program.keep_optimizer)
     if params := setup.shared(setup.network.shapes).get("params"):
         _moving.check_server(algorithm.server, params)
-    if needs_stack(algorithm, setup.settings.attack) or algorithm.replaces("protocol"):
+    _check_guard(setup)
+    if needs_stack(algorithm, setup.settings.attack) or algorithm.replaces("protocol") or algorithm.server_rule:
         _rehearse(setup, cohort)
 
 
 def _check_protocol(setup: "Setup") -> None:
     algorithm, shapes = setup.algorithm, setup.executor.shapes
-    tallies = "its local rule keeps a total over clients that share a start, as SCAFFOLD's does"
-    reason = algorithm.needs_one_start or (jax.tree.leaves(shapes.tally) and tallies)
+    reason = algorithm.needs_one_start
+    if not reason and jax.tree.leaves(shapes.tally):
+        reason = "its local rule keeps a total over clients that share a start, as SCAFFOLD's does"
+    if not reason and algorithm.server_rule:
+        reason = "its server rule acts once a round, on the server's one model"
     if reason and not algorithm.protocol.one_start:
         raise InputError(f"this algorithm needs the synchronous protocol: {reason}")
     if algorithm.protocol.check:
         algorithm.protocol.check(algorithm)
     if setup.fleet and not shapes.passes.known:
-        raise InputError("a job's time must be known before it runs, so the rule must give train `epochs` as a number")
+        raise InputError(
+            "a job's time must be known before it runs, and this algorithm's work is not. A rule must give train "
+            "`epochs` as a number; fedala does so with first_epochs: 1"
+        )
+
+
+def _check_guard(setup: "Setup") -> None:
+    """Refuse an attack that would get past the defence by what is sent beside the updates."""
+    rule = setup.algorithm.server_rule or ServerRule()
+    hooks = (TO_BROADCAST, rule.broadcast), (TO_FINISH, rule.finish)
+    averages = any(hook and "average" in offer.checked(hook, 2) for offer, hook in hooks)
+    is_attacked = setup.settings.attack.send and setup.federation.attackers.any()
+    if is_attacked and (averages or jax.tree.leaves(setup.executor.shapes.tally)) and setup.server.unguarded_for:
+        raise InputError(
+            "this algorithm's server also averages what clients send beside their updates, and an aggregator that "
+            f"needs {min(setup.server.unguarded_for)} cannot judge that, so the attackers would get past it. "
+            "Choose another aggregator or algorithm"
+        )
 
 
 def _rehearse(setup: "Setup", cohort: np.ndarray) -> None:
     """Make the first state and aggregate once, so that a wrong result is named at once."""
-    variables = jax.device_put(jax.tree.map(lambda leaf: np.ones(leaf.shape, leaf.dtype), setup.network.shapes))
-    model, state, rng = setup.shared(variables), setup.state_from(variables), np.random.default_rng(0)
+    state, attack = setup.state_from(_rehearsal.made_up_variables(setup.server)), setup.settings.attack
     setup.require_memory(rounds=1, state=state)
-    if needs_stack(setup.algorithm, setup.settings.attack):
-        updates = jax.tree.map(lambda leaf: rng.random((len(cohort), *leaf.shape), np.float32) - 0.5, model)
-        shapes = setup.executor.shapes.report
-        reports = jax.tree.map(lambda leaf: np.ones((len(cohort), *leaf.shape[1:]), leaf.dtype), shapes)
-        uploads = Uploads(cohort, setup.work.steps(cohort, np.zeros_like(cohort)), updates, reports, (1,))
-        setup.server.aggregate(model, uploads._replace(updates=setup.server.attacked(uploads)), state.aggregator)
+    ledger = Ledger(*(getattr(state, name) for name in Ledger._fields))
+    uploads = Uploads(cohort, (1,), setup.work.steps(cohort, np.zeros_like(cohort)))
+    _rehearsal.rehearse(
+        setup.server, attack, ledger, uploads, setup.executor.shapes, needs_stack(setup.algorithm, attack)
+    )
+    if setup.side_jobs.most_measured:
+        setup.require_memory(rounds=1, state=state)
 
 
 def _check_attack(attack: Attack, attackers: np.ndarray, cohort: int) -> None:
     """Refuse an attack that could not be what was asked for in any cohort of this size."""
     count, honest = int(attackers.sum()), int((~attackers).sum())
-    if not count or not (attack.send or attack.relabel):
+    if not count or not (attack.send or attack.relabel or attack.poison):
         return
     if len(attackers) == 1 and attack.fraction < 1:
         raise InputError(f"an attack.fraction of {attack.fraction} needs at least 2 clients, and there is 1")
@@ -97,8 +130,9 @@ def _check_attack(attack: Attack, attackers: np.ndarray, cohort: int) -> None:
     if attack.can_forge and not any(attack.can_forge(f, cohort - f) for f in possible):
         raise InputError(
             f"this attack would never act, with {count} of {len(attackers)} clients attacking and {cohort} in a round: "
-            "it forges its update from those of at least 2 honest clients, and alie without z needs an honest "
-            "majority. Use more clients a round, or lower attack.fraction"
+            "it forges its update from those of at least 2 honest clients, alie without z needs an honest "
+            "majority, and fang_krum 3 more honest clients than attackers. "
+            "Use more clients a round, or lower attack.fraction"
         )
 
 

@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -11,16 +11,21 @@ import numpy as np
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms import Jobs, aggregation
 from fedjax_sim.algorithms.aggregators import TooFewUpdates
-from fedjax_sim.algorithms.local_rule import Variables
+from fedjax_sim.algorithms.local_rule import Tree, Variables
+from fedjax_sim.algorithms.model import overlay
 from fedjax_sim.algorithms.protocols.synchronous import PLAIN
 from fedjax_sim.engine import variable_trees
+from fedjax_sim.engine._round_log import RoundLog
+from fedjax_sim.engine._side_jobs import MEASURING, Measuring, plain_jobs
 from fedjax_sim.engine._state import RoundInfo, State
 from fedjax_sim.engine._stopwatch import Stopwatch
 from fedjax_sim.engine.executor._batches import nonce
 from fedjax_sim.engine.executor._executor import Holdings
 from fedjax_sim.engine.executor._program import Memory, Results
+from fedjax_sim.engine.network._costs import FORWARD_SHARE
 from fedjax_sim.engine.network._dispatch import MICROSECONDS, Dispatch, Halt
 from fedjax_sim.engine.server import _faults
+from fedjax_sim.engine.server._desk import Desk, Ledger
 from fedjax_sim.engine.server._selection import random_key
 from fedjax_sim.engine.server._server import Uploads
 from fedjax_sim.engine.server._staleness import adjusted_stack, adjusted_sum
@@ -44,7 +49,11 @@ class RoundUnderWay(Dispatch):
         self.wanted = len(setup.selector.trial)
         self._memories: dict[int, Memory] = {}
         self._trained: list[tuple[np.ndarray, Results]] = []
-        self._logs: dict[str, Any] = {}
+        self._log = RoundLog()
+        ledger = Ledger(*(getattr(state, name) for name in Ledger._fields))
+        self._desk = Desk(setup.server, setup.settings.attack, ledger, state.variables, self._measure, self._log.add)
+        self._message: Tree = None  # the server's broadcast, once it has been made
+        self._aggregated: tuple[Variables, Uploads] | None = None  # the latest, if a server rule may need them
         self._stepped: Variables | None = None
         self._stopwatch = Stopwatch()
         self._ending: Exception | None = None
@@ -54,7 +63,9 @@ class RoundUnderWay(Dispatch):
 
         def probe(ids: np.ndarray, one_batch: bool) -> np.ndarray:
             sizes = setup.federation.sizes[ids]
-            self._charge_probe(ids, np.minimum(sizes, setup.work.batching.size) if one_batch else sizes)
+            self._charge_probe(
+                ids, FORWARD_SHARE * (np.minimum(sizes, setup.work.batching.size) if one_batch else sizes)
+            )
             return setup.executor.losses(model, ids, self._holdings, round if one_batch else None)
 
         offered = {
@@ -72,6 +83,14 @@ class RoundUnderWay(Dispatch):
         self._state = state._replace(selector=selector)
         return cohort[self.on()[cohort]] if setup.fleet else cohort
 
+    def send(self, clients: np.ndarray, model: Variables | Sequence[Variables], **options: Any) -> Jobs:
+        if self._setup.executor.received is not None and self._message is None:
+            clients = self._ids(clients)
+            if len(cohort := clients[self.on()[clients]]):
+                start = model if isinstance(model, dict) else model[0]
+                self._message = jax.device_put(self._desk.broadcast(start, Uploads(cohort, (self.number,))))
+        return super().send(clients, model, **options)
+
     def combine(self, model: Variables, jobs: Jobs, *, scale: np.ndarray | None = None, mix: bool = False) -> Variables:
         return self.step(model, self.aggregate(model, jobs, scale=scale, mix=mix))
 
@@ -83,17 +102,19 @@ class RoundUnderWay(Dispatch):
         server, scale = self._setup.server, None if scale is None else np.asarray(scale, np.float32)
         if self._setup.executor.summed:
             weights = server.weights(jobs.client) if scale is None else server.weights(jobs.client) * scale
-            return adjusted_sum(self._train(jobs, weights).updates, weights, model, jobs, mix)
-        uploads = self._train(jobs, None)
-        updates = adjusted_stack(server.attacked(uploads), scale, model, jobs, mix)
-        try:
-            update, state, logs = server.aggregate(model, uploads._replace(updates=updates), self._state.aggregator)
-        except TooFewUpdates as error:
-            self._setup.warn_once(f"round {self.number}, and any other like it, leaves the model as it was: {error}")
-            return None
-        order = np.argsort(jobs.client, kind="stable")
-        self._logs |= {name: values[order] if values.ndim else values for name, values in logs.items()}
-        self._state = self._state._replace(aggregator=state)
+            uploads = self._train(jobs, weights)
+            self._desk.add_sum(uploads.tallies)
+            update = adjusted_sum(uploads.updates, weights, model, jobs, mix)
+        else:
+            uploads = self._receive(model, jobs)
+            uploads = uploads._replace(updates=adjusted_stack(uploads.updates, scale, model, jobs, mix))
+            try:
+                update = self._desk.aggregate(model, uploads)
+            except TooFewUpdates as error:
+                self._warn_of(error)
+                return None
+        if self._setup.algorithm.server_rule:
+            self._aggregated = model, uploads
         return update
 
     def step(self, model: Variables, update: Variables | None) -> Variables:
@@ -113,7 +134,7 @@ class RoundUnderWay(Dispatch):
         if not jobs.size:
             shapes = self._setup.shared(self._setup.network.shapes)
             return jax.tree.map(lambda leaf: np.zeros((0, *leaf.shape), np.float32), shapes)
-        return jax.tree.map(np.asarray, self._setup.server.attacked(self._train(jobs, None)))
+        return jax.tree.map(np.asarray, self._receive(jobs.model[0], jobs).updates)
 
     def losses(self, model: Variables, clients: np.ndarray) -> np.ndarray:
         return self._setup.executor.losses(model, clients, self._holdings) if len(clients) else np.zeros(0)
@@ -128,23 +149,34 @@ class RoundUnderWay(Dispatch):
         return self._setup.shared(other)
 
     def log(self, **numbers: float) -> None:
-        self._logs |= {name: np.asarray(number) for name, number in numbers.items()}
+        self._log.add({name: np.asarray(number) for name, number in numbers.items()})
 
     @contextlib.contextmanager
     def playing(self) -> Iterator[Variables]:
         """Yields the model for the protocol, and times it. A round that diverges or halts keeps the old one."""
         self._setup.load()
+        model, rule = self._setup.shared(self._state.variables), self._setup.algorithm.server_rule
         with self._stopwatch, self._setup.mode():
             try:
-                yield self._setup.shared(self._state.variables)
+                yield rule.start(model, self._state.server_rule) if rule and rule.start else model
             except (Diverged, Halt) as ending:
                 self._ending = ending
+            except TooFewUpdates as error:  # for what a server rule averages
+                self._warn_of(error)
 
     def adopt(self, result: Any) -> None:
         """Take the model and the state that the protocol returned."""
         if not (isinstance(result, tuple) and len(result) == 2):
             raise InputError("a protocol's round must return (model, state)")
-        self._state = self._state._replace(variables=self._as_variables(result[0]), protocol=result[1])
+        variables, rule = self._as_variables(result[0], "the protocol"), self._setup.algorithm.server_rule
+        if rule and self._aggregated:
+            start, uploads = self._aggregated
+            variables = self._as_variables(
+                self._desk.finish(start, self._setup.shared(variables), uploads), "the server rule"
+            )
+        elif rule and rule.start:  # nothing was learnt, so the model that was scored stays
+            variables = self._state.variables
+        self._state = self._state._replace(variables=variables, protocol=result[1])
 
     def next_state(self) -> State:
         """With what the clients that trained now hold, and have told the server."""
@@ -160,6 +192,7 @@ class RoundUnderWay(Dispatch):
         if self._setup.executor.program.measures_squared_loss:
             state = state._replace(last_squared_loss=updated(state.last_squared_loss, self._joined("squared_loss")))
         return state._replace(
+            **self._desk.ledger._asdict(),
             round=self.number,
             clock=int(self.clock),
             memories=state.memories | self._memories if self._memories else state.memories,
@@ -178,7 +211,7 @@ class RoundUnderWay(Dispatch):
             seconds=self._stopwatch.seconds,
             mb_down=0.0 if setup.algorithm.protocol.peer_to_peer else self.bytes_down / 1e6,
             mb_up=self.bytes_up / 1e6,
-            logs=self._logs,
+            logs=self._log.entries(setup.federation.weights),
             clock=self.clock / MICROSECONDS if setup.fleet else None,
             jobs=self.job_log() if setup.fleet or setup.algorithm.protocol is not PLAIN else None,
             fault=str(ending) if isinstance(ending, Diverged) else None,
@@ -188,7 +221,7 @@ class RoundUnderWay(Dispatch):
     @property
     def _holdings(self) -> Holdings:
         memories = collections.ChainMap(self._memories, self._state.memories)
-        return Holdings(self._state.variables, self._state.total, memories, self._setup.fresh)
+        return Holdings(self._state.variables, self._desk.ledger.total, memories, self._setup.fresh, self._message)
 
     @property
     def _cohort(self) -> np.ndarray:
@@ -203,24 +236,42 @@ class RoundUnderWay(Dispatch):
         results, memories = self._setup.executor.train(jobs, self._holdings, weights)
         self._end(jobs, "accepted")
         self._memories |= memories
-        self._trained.append((jobs.client, results._replace(update={}, report=None, tally=None)))
-        self._state = self._state._replace(total=jax.tree.map(np.add, self._state.total, results.tally))
+        self._trained.append((jobs.client, results._replace(update={}, report=None, tally=None, moved=None)))
+        self._log.begin(jobs.client)
+        if results.moved is not None:
+            self._log.add_movement(results.squared_move, results.moved)
         if (failed := ~(results.finite | self._setup.federation.attackers[jobs.client])).any():
             update = (
                 jax.tree.map(lambda rows: rows[failed.argmax()], results.update) if weights is None else results.update
             )
             raise Diverged(_faults.of_training(memories, jobs.client[failed], results.loss[failed], update))
-        return Uploads(
-            jobs.client, self._work.steps(jobs.client, jobs.steps), results.update, results.report, own_nonce
-        )
+        steps = self._work.steps(jobs.client, jobs.steps)
+        return Uploads(jobs.client, own_nonce, steps, results.update, results.report, results.tally)
 
-    def _as_variables(self, model: Variables) -> Variables:
-        """The global model with the layers that the protocol returned, which it may have made in any way."""
+    def _receive(self, model: Variables, jobs: Jobs) -> Uploads:
+        """Train `jobs`, and take in what they send with a row for each."""
+        uploads = self._desk.receive(model, self._train(jobs, None))
+        self._desk.add_tallies(model, uploads)
+        return uploads
+
+    def _measure(self, function: Measuring, model: Variables, clients: np.ndarray | None) -> tuple[np.ndarray, Tree]:
+        if clients is None:
+            clients = np.union1d(np.flatnonzero(self.on()), self._cohort)
+        jobs = plain_jobs(clients, model, self.number, MEASURING)
+        measured, rows = self._setup.side_jobs.measure(function, jobs, self._holdings)
+        self._charge_probe(clients, rows, variable_trees.count(measured) // len(clients))
+        return clients, measured
+
+    def _warn_of(self, error: TooFewUpdates) -> None:
+        self._setup.warn_once(f"round {self.number}, and any other like it, leaves the model as it was: {error}")
+
+    def _as_variables(self, model: Variables, who: str) -> Variables:
+        """The global model with the layers that a part returned, which it may have made in any way."""
         variables = self._state.variables
         if model is not self._stepped:
             shared = self._setup.shared(variables)
-            model = aggregation.shaped_like(shared, model, "the protocol")
+            model = aggregation.shaped_like(shared, model, who)
             model = jax.device_put(jax.tree.map(lambda new, old: np.asarray(new).astype(old.dtype), model, shared))
-            if fault := _faults.of_protocol(model):
+            if fault := _faults.of_part(who, model):
                 raise Diverged(fault)
-        return variable_trees.overlay(variables, model)
+        return overlay(variables, model)

@@ -16,9 +16,10 @@ from fedjax_sim.algorithms.local_rule import Variables
 from fedjax_sim.algorithms.optimizers import as_transformation
 from fedjax_sim.algorithms.tree_leaves import to_host
 from fedjax_sim.devices import Devices, Fleet, as_devices
-from fedjax_sim.engine import _checks, variable_trees
+from fedjax_sim.engine import _checks, _rehearsal
 from fedjax_sim.engine._federation import Federation
 from fedjax_sim.engine._round import RoundUnderWay
+from fedjax_sim.engine._side_jobs import SideJobs
 from fedjax_sim.engine._state import State
 from fedjax_sim.engine.budget import require_memory
 from fedjax_sim.engine.compiling import scope_of
@@ -30,9 +31,11 @@ from fedjax_sim.engine.executor._store import ClassWeights
 from fedjax_sim.engine.executor.threads import cores
 from fedjax_sim.engine.network._costs import Sizes, Work
 from fedjax_sim.engine.network._dispatch import MICROSECONDS
+from fedjax_sim.engine.server import _tallies
 from fedjax_sim.engine.server._selection import CheckedSelector, random_key
 from fedjax_sim.engine.server._server import Server, needs_stack
 from fedjax_sim.engine.task._evaluation import Evaluator
+from fedjax_sim.engine.task.further_sets import FurtherSets
 from fedjax_sim.engine.task.objective import objective_for
 from fedjax_sim.models.eager import cached_eagerly
 from fedjax_sim.models.network import Network
@@ -57,6 +60,8 @@ class Settings:
     initial_variables: Any
     metrics: Mapping[str, Callable[..., Any]]
     positive_class: Any
+    test_sets: Mapping[str, Any]
+    diagnostics: bool
     seed: int
     threads: int | str
     width: Width
@@ -74,8 +79,10 @@ class Setup:
     federation: Federation
     selector: CheckedSelector
     executor: Executor
+    side_jobs: SideJobs
     server: Server
     evaluator: Evaluator
+    further_sets: FurtherSets
     fleet: Fleet | None
     sizes: Sizes
     given: Variables | None  # the initial variables, unless they are to be drawn
@@ -99,8 +106,7 @@ class Setup:
     @property
     def usual_cohort(self) -> np.ndarray:
         """Clients like those whose updates are aggregated at once."""
-        count, trial = self.executor.grouping.cohort, self.selector.trial
-        return trial if len(trial) == count else np.arange(count) % len(self.federation.sizes)
+        return _usual_cohort(self.executor.grouping, self.selector)
 
     @functools.cached_property
     def work(self) -> Work:
@@ -130,16 +136,21 @@ class Setup:
     def state_from(self, variables: Variables) -> State:
         """The state before round 1."""
         count, model = len(self.federation.sizes), self.shared(variables)
-        unseen = np.full(count, np.inf, np.float32)
+        unseen, defence = np.full(count, np.inf, np.float32), self.server.defence.init(model, count)
+        total = self.executor.program.first(self.algorithm.local.init_total, variables)
+        total = jax.tree.map(np.asarray, jax.device_put(total))
         state = State(
             round=0,
             clock=0,
             variables=variables,
             protocol=None,
             selector=self.selector.init(),
-            aggregator=self.server.initial_aggregator(model),
+            preaggregator=defence.steps,
+            aggregator=defence.rule,
             server=self.server.initial_optimizer(model),
-            total=jax.tree.map(np.asarray, jax.device_put(self.algorithm.local.init_total(variables))),
+            server_rule=self.server.first_rule_state(variables),
+            total=total,
+            tallies=_tallies.first_parts(total, count) if jax.tree.leaves(total) and self.server.guards else None,
             memories={},
             selected=np.zeros(count, int),
             last_round=np.zeros(count, np.int32),
@@ -157,8 +168,8 @@ class Setup:
             self._loaded = bool(jax.block_until_ready((self.fresh, self.federation.store)))
 
     def shared(self, variables: Variables) -> Variables:
-        """Without the layers that stay on the clients."""
-        return variable_trees.shared(variables, self.executor.program.private_layers)
+        """The layers that are sent."""
+        return self.executor.program.shared(variables)
 
     def mode(self) -> contextlib.AbstractContextManager[None]:
         return jax.disable_jit() if self.settings.debug else contextlib.nullcontext()
@@ -187,7 +198,11 @@ def assemble(clients: Clients, model: Any, algorithm: Algorithm, settings: Setti
         convolutional=network.convolutional,
     )
     summed = not (needs_stack(algorithm, settings.attack) or algorithm.protocol.peer_to_peer)
-    executor = Executor(program, federation, batching, grouping, summed, threads, seed)
+    side_jobs = SideJobs(program, federation, batching, grouping, threads, seed)
+    server = Server(algorithm, program, federation, side_jobs, seed)
+    received = _rehearsal.broadcast_shapes(server, _usual_cohort(grouping, selector))
+    executor = Executor(program, federation, batching, grouping, summed, threads, seed, received)
+    evaluator = Evaluator(program.objective, federation, settings.metrics, threads, settings.positive_class)
     devices = Devices() if settings.devices is None and algorithm.protocol.needs_clock else settings.devices
     reported_losses = len({"last_loss", "last_squared_loss"} & set(selector.asks))
     given = settings.initial_variables
@@ -198,19 +213,27 @@ def assemble(clients: Clients, model: Any, algorithm: Algorithm, settings: Setti
         federation,
         selector,
         executor,
-        Server(algorithm, settings.attack, program, federation, seed),
-        Evaluator(program.objective, federation, settings.metrics, threads, settings.positive_class),
+        side_jobs,
+        server,
+        evaluator,
+        FurtherSets(program.objective, federation, settings.test_sets, evaluator.main, threads),
         fleet=None if devices is None else as_devices(devices).fleet(clients, seed),
-        sizes=Sizes() if pooled else Sizes.of(executor.shapes, reported_losses),
+        sizes=Sizes() if pooled else Sizes.of(executor.shapes, received, reported_losses),
         given=None if given is None else _checks.fitting(given, network.shapes),
     )
 
 
+def _usual_cohort(grouping: Grouping, selector: CheckedSelector) -> np.ndarray:
+    return selector.trial if len(selector.trial) == grouping.cohort else np.arange(grouping.cohort) % grouping.clients
+
+
 def _program(federation: Federation, model: Any, algorithm: Algorithm, settings: Settings, squares: bool) -> Program:
     optimizer = settings.optimizer if callable(settings.optimizer) else as_transformation(settings.optimizer)
-    scope = scope_of([settings.loss, optimizer, algorithm.local, algorithm.server])
+    scope = scope_of([settings.loss, optimizer, algorithm.local, algorithm.server, algorithm.server_rule])
     objective = objective_for(federation, model, settings.loss, settings.kernel, scope)
-    private = algorithm.private(objective.network.layers) if algorithm.private else ()
+    private, frozen = (
+        choose(objective.network.layers) if choose else () for choose in (algorithm.private, algorithm.frozen)
+    )
     program = Program(
         objective=objective,
         augmentation=federation.clients.data.augmentation,
@@ -218,9 +241,11 @@ def _program(federation: Federation, model: Any, algorithm: Algorithm, settings:
         optimizer=optimizer,
         before_optimizer=BeforeOptimizer(settings.weight_decay, settings.clip_norm),
         keep_optimizer=settings.keep_optimizer or algorithm.baseline is not None,
-        private_layers=frozenset(layer.path for layer in private),
+        private_layers=frozenset(layer.path for layer in private if layer not in frozen),
+        frozen_layers=frozenset(layer.path for layer in frozen),
         fixed_steps=bool(settings.steps),
         measures_squared_loss=squares,
+        measures_movement=settings.diagnostics,
     )
     for round in (1, 2) if algorithm.check else ():  # a warm-up's rate is 0 in round 1, where all optimisers look alike
         algorithm.check(program.full_optimizer(round), objective.network.shapes["params"])  # type: ignore[misc]

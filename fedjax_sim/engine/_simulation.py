@@ -1,6 +1,6 @@
 """A federation, a model and an algorithm, ready to be stepped a round at a time."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -14,11 +14,10 @@ from fedjax_sim.algorithms.algorithm import with_parts
 from fedjax_sim.algorithms.catalogue import PROTOCOLS, SELECTORS, as_part
 from fedjax_sim.algorithms.local_rule import Variables
 from fedjax_sim.engine._checks import check_setup
+from fedjax_sim.engine._personal import PersonalModels
 from fedjax_sim.engine._round import RoundUnderWay
 from fedjax_sim.engine._setup import Settings, assemble
 from fedjax_sim.engine._state import RoundInfo, State
-from fedjax_sim.engine.executor._executor import Holdings
-from fedjax_sim.engine.task._evaluation import ModelOf
 from fedjax_sim.partition import Clients
 
 _ADAM = optax.adam(1e-3, eps=1e-7)
@@ -49,6 +48,8 @@ class Simulation:
         initial_variables: the model to start from, such as an earlier result's `variables`.
         metrics: further scores by name, each `(outputs, labels) -> float` on NumPy arrays.
         positive_class: of two classes, the label of the one that AUPRC is of; by default the rarer.
+        test_sets: further rows to score, by name: each a pair (inputs, labels), a dataset, a table or a path.
+        diagnostics: log each round's update norms, their dissimilarity and the clients' drift.
         seed: decides the initial weights, cohorts, batches, dropout and attackers.
         threads: how many groups train at once; one per core by default. It never changes a result.
         width: clients per compiled call, which changes results by rounding only.
@@ -79,6 +80,8 @@ class Simulation:
         initial_variables: Any = None,
         metrics: Mapping[str, Callable[..., Any]] | None = None,
         positive_class: Any = None,
+        test_sets: Mapping[str, Any] | None = None,
+        diagnostics: bool = False,
         seed: Whole = 0,
         threads: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"] = "auto",
         width: Count | Literal["auto", "all"] = "auto",
@@ -104,6 +107,8 @@ class Simulation:
             initial_variables=initial_variables,
             metrics=metrics or {},
             positive_class=positive_class,
+            test_sets=test_sets or {},
+            diagnostics=diagnostics,
             seed=seed,
             threads=threads,
             width=width,
@@ -113,6 +118,7 @@ class Simulation:
         self.setup = assemble(clients, model, algorithm, settings)
         """The engine's parts, for the rest of this package. They are no part of the public interface."""
         check_setup(self.setup)
+        self._personal = PersonalModels(self.setup)
 
     @property
     def attackers(self) -> np.ndarray:
@@ -135,53 +141,32 @@ class Simulation:
 
     def evaluate(self, state: State) -> dict[str, float]:
         """The scores of a row of the history: on the test set, and with `val_` on the validation rows."""
-        evaluator = self.setup.evaluator
+        evaluator, further = self.setup.evaluator, self.setup.further_sets
         with self.setup.mode():
             if self.setup.personalised:
-                return evaluator.of_personal(self._models(state))
+                models = self._personal.of_each(state)
+                return evaluator.of_personal(models) | further.of_personal(models)
             scores = evaluator.of_global(state.variables)
-            return scores | (
-                evaluator.of_nodes(self._models(state)) if self.setup.algorithm.protocol.models_for else {}
-            )
+            if self.setup.algorithm.protocol.models_for:
+                scores |= evaluator.of_nodes(self._personal.of_each(state))
+            return scores | further.of_global(state.variables)
 
     def evaluate_clients(self, state: State) -> pd.DataFrame:
         """A row per client with its own `accuracy`, `nmae` or `mae`, which is NaN where no rows stand for it."""
         evaluator = self.setup.evaluator
         with self.setup.mode():
             if self.setup.personalised:
-                return evaluator.clients_of_personal(self._models(state))
+                return evaluator.clients_of_personal(self._personal.of_each(state))
             if self.setup.algorithm.protocol.models_for:
-                return evaluator.clients_of_personal(self._models(state), on_the_test_set="node")
+                return evaluator.clients_of_personal(self._personal.of_each(state), on_the_test_set="node")
             return evaluator.clients_of_global(state.variables)
 
     def client_variables(self, state: State, client: int) -> Variables:
         """The model on which a client is scored: its own where it has one, else the global one."""
-        return self._model_of(state, client, self._starts(state, np.array([client]))[0])
+        return self._personal.of_client(state, client)
 
     def batches(self, round: int, client: int) -> list[np.ndarray]:
         """The training rows of each local step that `client` takes in `round`, for checking another implementation."""
         ids, federation, batching = np.array([client]), self.setup.federation, self.setup.executor.batching
         plan = batching.plan(self.setup.seed, round, ids, federation.sizes[ids], federation.sizes[client])[0]
         return [federation.rows[federation.starts[client] + batch[batch >= 0]] for batch in plan]
-
-    def _starts(self, state: State, clients: np.ndarray) -> Sequence[Variables]:
-        """The shared layers of each client's model."""
-        if models_for := self.setup.algorithm.protocol.models_for:
-            return models_for(RoundUnderWay(self.setup, state, state.round), state.protocol, clients)
-        return [state.variables] * len(clients)
-
-    def _model_of(self, state: State, client: int, start: Variables) -> Variables:
-        held = Holdings(state.variables, state.total, state.memories, self.setup.fresh)
-        variables, personal = held.whole(start, client), self.setup.algorithm.local.personal
-        return personal(variables, held.memory_of(client).rule) if personal else variables
-
-    def _models(self, state: State) -> ModelOf:
-        """Clients that have nothing of their own, as client −1 has not, all get one and the same object."""
-        starts = self._starts(state, np.arange(len(self.setup.federation.sizes)))
-        untrained = self._model_of(state, -1, state.variables)
-
-        def model_of(client: int) -> Variables:
-            is_plain = client < 0 or (client not in state.memories and starts[client] is state.variables)
-            return untrained if is_plain else self._model_of(state, client, starts[client])
-
-        return model_of

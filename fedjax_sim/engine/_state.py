@@ -17,9 +17,12 @@ class State(NamedTuple):
         variables: the global model.
         protocol: the protocol's state, such as the jobs in flight or each node's model.
         selector: the selector's state, if it has one.
+        preaggregator: for each step before the aggregator, its state if it has one.
         aggregator: the aggregator's state, if it has one.
         server: the server optimiser's state.
+        server_rule: the state of the algorithm's `ServerRule`, such as FedProto's prototypes.
         total: the running sum of the local rule's tallies, such as SCAFFOLD's server control.
+        tallies: under a defence, each client's part of that sum.
         memories: by client id, for those that have trained: `.rule` (the local rule's memory), `.private` (the
             layers that it keeps) and `.optimizers`.
         selected: (K,) how many of each client's jobs have been accepted.
@@ -33,9 +36,12 @@ class State(NamedTuple):
     variables: Variables
     protocol: Tree
     selector: Tree
+    preaggregator: tuple[Tree, ...]
     aggregator: Tree
     server: Tree
+    server_rule: Tree
     total: Tree
+    tallies: Tree
     memories: dict[int, Memory]
     selected: np.ndarray
     last_round: np.ndarray
@@ -52,7 +58,7 @@ class RoundInfo(NamedTuple):
         seconds: wall time, without compilation.
         mb_down: megabytes sent to clients.
         mb_up: megabytes that arrived from them.
-        logs: what the aggregator and the protocol logged.
+        logs: what the parts logged, and any diagnostics: numbers, or arrays in the order of `cohort`.
         clock: the simulated seconds at its end; None without devices.
         jobs: for each job that ended, in that order, its `client`, `start`, `end`, `staleness`, `steps`, `rows` and
             `fate`. None under the plain protocol without devices, where every job is accepted.

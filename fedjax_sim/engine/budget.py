@@ -38,9 +38,12 @@ def require_memory(
     memory_leaves = len(jax.tree.leaves(shapes.memory))
     saving = remembered * (memory_leaves + 1) * _BYTES_TO_TRACK if memory_leaves else 0  # a save copies no array
     kept = 4 * remembered * count(shapes.memory)
-    stack = 0 if executor.summed else 16 * len(cohort) * count(shapes.update)  # with the copies that a sort makes
+    stack = 0 if executor.summed else 16 * len(cohort) * count((shapes.update, shapes.tally))  # with a sort's copies
+    stack += 8 * (len(cohort) * count(shapes.report) + setup.side_jobs.most_measured)
     in_flight = min(setup.algorithm.protocol.models_in_flight, len(sizes)) * setup.sizes.model
-    parts = jax.tree.leaves(state and (state.protocol, state.aggregator))
+    parts = jax.tree.leaves(
+        state and (state.protocol, state.preaggregator, state.aggregator, state.server_rule, state.tallies)
+    )
     states = 3 * sum(getattr(leaf, "nbytes", 0) for leaf in parts)  # the old one, the new one, and one at work
     needs = {
         f"training {lanes} clients at once (lower engine.width, engine.threads, the batch or the model)": training,

@@ -5,8 +5,9 @@ import dataclasses
 import jax
 import numpy as np
 
-from fedjax_sim.algorithms import Attack, local, tree_leaves
+from fedjax_sim.algorithms import Attack, body_layers, local, tree_leaves
 from fedjax_sim.algorithms.local_rule import Variables
+from fedjax_sim.algorithms.model import overlay
 from fedjax_sim.engine import _moving
 from fedjax_sim.engine._round import RoundUnderWay
 from fedjax_sim.engine._setup import Setup, assemble
@@ -24,11 +25,19 @@ class FineTuning:
         round: whose rate it runs at: round 1's, unless a warm-up starts from 0.
     """
 
-    def __init__(self, run: Setup, epochs: int) -> None:
+    def __init__(self, run: Setup, epochs: int, head_only: bool = False) -> None:
         alone = dataclasses.replace(
-            run.settings, epochs=epochs, steps=None, devices=None, attack=Attack(0), initial_variables=None
+            run.settings,
+            epochs=epochs,
+            steps=None,
+            devices=None,
+            attack=Attack(0),
+            initial_variables=None,
+            test_sets={},
+            diagnostics=False,
         )
-        self._setup = setup = assemble(run.federation.clients, run.model, local(), alone)
+        algorithm = local()._replace(frozen=body_layers) if head_only and len(run.network.layers) > 1 else local()
+        self._setup = setup = assemble(run.federation.clients, run.model, algorithm, alone)
         self.round = _moving.check_client(setup.executor, carried=False)  # no later round finishes what this starts
         groups = setup.executor.grouping.groups(setup.federation.sizes)[: 2 * setup.executor.threads]
         require_memory(setup, np.concatenate([group.members for group in groups]), rounds=0)
@@ -46,12 +55,12 @@ class FineTuning:
             for members, results in setup.executor.by_group(jobs, everyone, held, weights):
                 if not np.all(results.finite[: len(members)]):
                     return np.full(len(everyone), np.nan)
-                scores[members] = self._score_group(members, results.memory.private)
+                scores[members] = self._score_group(members, variables, results.memory.private)
         return scores
 
-    def _score_group(self, members: np.ndarray, models: Variables) -> list[float]:
+    def _score_group(self, members: np.ndarray, start: Variables, trained: Variables) -> list[float]:
         def score(lane: int) -> float:
-            model = jax.tree.map(lambda leaf: tree_leaves.row(leaf, lane), models)
+            model = overlay(start, jax.tree.map(lambda leaf: tree_leaves.row(leaf, lane), trained))
             return self._setup.evaluator.of_client(model, int(members[lane]))
 
         return list(in_order(score, range(len(members)), self._setup.executor.threads, len(members)))

@@ -40,6 +40,7 @@ class HoldOutConfig:
     validation: BelowOne = 0
     per_client: bool = False
     test: BelowOne = 0
+    server: Whole = 0
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,10 @@ class ClientConfig:
 class EvaluationConfig:
     every: Count = 1
     finetune_epochs: Whole = 0
+    finetune_layers: Literal["all", "head"] = "all"
+    finetune_when: Literal["end", "always"] = "end"
+    test_sets: tuple[NamedPart, ...] = ()
+    diagnostics: bool = False
     metrics: tuple[NamedPart, ...] = ()
     positive_class: bool | int | float | str | None = None
     target: Annotated[float, Field(allow_inf_nan=False)] | None = None
@@ -122,7 +127,7 @@ class Config(FederationConfig):
     algorithm: NamedPart = NamedPart("fedavg")
     protocol: NamedPart | None = None
     selection: NamedPart | None = None
-    preaggregator: NamedPart | None = None
+    preaggregator: NamedPart | tuple[NamedPart, ...] | None = None
     aggregator: NamedPart | None = None
     server: NamedPart | None = None
     attack: NamedPart | None = None

@@ -34,7 +34,7 @@ def initial_weights(config: Config, loaded: Dataset, clients: Clients) -> Initia
         raise InputError(f"initial_weights: {path} is not a run folder with a checkpoint")
     trained = _trained_rows(read_run(path), config, loaded)
     origin = clients.data.origin
-    held_out = np.concatenate([origin.test, np.delete(origin.train, clients.rows)])
+    held_out = np.concatenate([origin.test, np.delete(origin.train, _learnt_from(clients))])
     if seen := int(np.isin(held_out, trained.get(origin.checksum, ())).sum()):
         raise InputError(
             f"initial_weights: the model in {path} was trained on {seen:,} of the {len(held_out):,} rows that this run "
@@ -45,11 +45,17 @@ def initial_weights(config: Config, loaded: Dataset, clients: Clients) -> Initia
 
 def save_trained_rows(out: Path, clients: Clients, inherited: TrainedRows | None) -> None:
     origin, trained = clients.data.origin, dict(inherited or {})
-    trained[origin.checksum] = np.union1d(trained.get(origin.checksum, origin.train[:0]), origin.train[clients.rows])
+    trained[origin.checksum] = np.union1d(
+        trained.get(origin.checksum, origin.train[:0]), origin.train[_learnt_from(clients)]
+    )
     # As the steps from one number to the next, which are mostly 1 and so pack to almost nothing.
     steps: dict[str, Any] = {source: np.diff(rows, prepend=0) for source, rows in trained.items()}
     with _files.replacing(out / _FILE) as scratch, scratch.open("wb") as stream:
         np.savez_compressed(stream, **steps)
+
+
+def _learnt_from(clients: Clients) -> np.ndarray:
+    return clients.rows if clients.server is None else np.concatenate([clients.rows, np.flatnonzero(clients.server)])
 
 
 def _trained_rows(earlier: RunRecord, config: Config, loaded: Dataset) -> TrainedRows:

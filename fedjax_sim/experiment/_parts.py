@@ -5,7 +5,7 @@ Equal sections give the very same objects, which is what lets the runs of a swee
 
 import functools
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms import Algorithm, Attack, LocalRule
 from fedjax_sim.algorithms.algorithm import Weighting, with_parts
 from fedjax_sim.algorithms.numbers import Maker, at_rate
+from fedjax_sim.data import Dataset
 from fedjax_sim.experiment import _optax, plugin_code
 from fedjax_sim.experiment._config import ClientConfig, DevicesConfig, NamedPart, as_plain
 from fedjax_sim.experiment.sections import NESTED_QUANTITY, look_up
@@ -39,13 +40,20 @@ def part(key: str, named: NamedPart, folder: Path) -> Any:
 
 
 def algorithm(
-    named: NamedPart, replaced: Mapping[str, NamedPart | None], folder: Path, weighting: Weighting | None = None
+    named: NamedPart,
+    replaced: Mapping[str, NamedPart | tuple[NamedPart, ...] | None],
+    folder: Path,
+    weighting: Weighting | None = None,
 ) -> Algorithm:
     recipe = part("algorithm", named, folder)
     recipe = Algorithm(recipe) if isinstance(recipe, LocalRule) else recipe
     if not isinstance(recipe, Algorithm):
         raise InputError(f"algorithm {named.name} must give an Algorithm or a LocalRule, not {recipe!r:.60}")
-    parts = {key: part(key, other, folder) for key, other in replaced.items() if other}
+    parts: dict[str, Any] = {
+        key: [part(key, one, folder) for one in other] if isinstance(other, tuple) else part(key, other, folder)
+        for key, other in replaced.items()
+        if other
+    }
     if isinstance(parts.get("server"), Algorithm):
         parts["server"] = parts["server"].server
     parts["weighting"] = weighting
@@ -70,6 +78,16 @@ def attack(named: NamedPart, folder: Path) -> Attack:
     if found.form == "function":
         return Attack(found.options.pop("fraction"), functools.partial(found.code, **found.options))
     return part("attack", named, folder)
+
+
+def test_sets(listed: Sequence[NamedPart], folder: Path, data: Dataset) -> dict[str, Any]:
+    sets = {}
+    for named in listed:
+        found = look_up("evaluation.test_sets", named, folder)
+        if (label := found.options.pop("label")) in sets:
+            raise InputError(f"evaluation.test_sets has the label {label!r} twice")
+        sets[label] = found.code(data, **found.options)
+    return sets
 
 
 def callback(named: NamedPart, folder: Path) -> Callable[..., Any]:

@@ -11,7 +11,7 @@ from fedjax_sim._errors import InputError
 from fedjax_sim._options import check_names, check_value, options_of
 from fedjax_sim.experiment._config import ClientConfig, Config, FederationConfig, NamedPart, as_plain
 from fedjax_sim.experiment._written import Written, listed
-from fedjax_sim.experiment.sections import NESTED_QUANTITY, SECTIONS, defaults_of, look_up
+from fedjax_sim.experiment.sections import NESTED_QUANTITY, SECTIONS, look_up, present_defaults
 
 Top = TypeVar("Top", bound=FederationConfig)
 
@@ -54,11 +54,14 @@ class _Resolver:
         return dataclasses.replace(config, data=NamedPart(config.data.name, {**options, "split_by": split_by}))
 
     def _section(self, schema: Any, given: Written, prefix: str) -> Any:
-        values = {}
+        values: dict[str, Any] = {}
         for field in dataclasses.fields(schema):
             key, value = prefix + field.name, given.get(field.name)
             if field.type == tuple[NamedPart, ...]:
                 values[field.name] = tuple(self._part(key, item) for item in listed(value))
+            elif tuple[NamedPart, ...] in typing.get_args(field.type) and isinstance(value, list):
+                parts = tuple(self._part(key, item) for item in value)  # a chain of one is that part
+                values[field.name] = parts if len(parts) > 1 else next(iter(parts), None)
             elif key in SECTIONS:
                 values[field.name] = self._part_or_number(key, as_plain(field.default) if value is None else value)
             elif inner := section_in(field):
@@ -79,6 +82,8 @@ class _Resolver:
         given = {"name": value} if isinstance(value, str) else _mapping(value, key)
         if "name" not in given and key == "client.optimizer":
             given = as_plain(ClientConfig.optimizer) | given
+        if "name" not in given and key == "evaluation.test_sets":
+            given = {"name": "file"} | given
         if "name" not in given:
             raise InputError(
                 f"{key}.name is required, and {key} has only {list(given)}; `fedjax-sim list` shows the names"
@@ -86,7 +91,9 @@ class _Resolver:
         check_value(str, given["name"], f"{key}.name")
         part = NamedPart.of(given)
         found = look_up(key, part, Path(self._given["plugin_folder"]))
-        options = defaults_of(key, part, found.code, (*found.supplied, *_SET_BY_THE_RUN)) | self._stored(found.options)
+        options = present_defaults(key, part, found.code, (*found.supplied, *_SET_BY_THE_RUN)) | self._stored(
+            found.options
+        )
         for name, option in options.items():
             if key.startswith("devices.") and isinstance(option, dict) and "name" in option:
                 options[name] = as_plain(self._part(NESTED_QUANTITY, option))

@@ -223,6 +223,7 @@ class _Writer:
             "positive_class": data.class_names[simulation.setup.evaluator.positive] if data.classes == 2 else None,
             "skew": training.clients.skew,
             "fairness": None,
+            "durability": training.durability(progress) if progress and status in ENDED else None,
             "clients_scored_on": simulation.setup.evaluator.rows.for_clients,
             "has_global_model": simulation.setup.algorithm.protocol.has_global_model,
             "weighting": simulation.setup.algorithm.weighting,

@@ -1,5 +1,6 @@
 """Many rounds: the history, early stopping and the final tables. `simulate` and `run` both loop over this."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from fedjax_sim._errors import InputError
 from fedjax_sim._options import Count, NonNegative, Whole, check_value, checked, validate
 from fedjax_sim._scores import main_score
 from fedjax_sim.analysis import fairness
+from fedjax_sim.analysis.attack_metrics import REJECTION_RATES, Rejections, durability
 from fedjax_sim.analysis.run_metrics import exploded_since
 from fedjax_sim.engine import RoundInfo, Simulation, State
 from fedjax_sim.engine.budget import require_memory
@@ -40,6 +42,8 @@ class Training:
         min_delta: NonNegative = 0.0,
         monitor: Monitor = "score",
         finetune_epochs: Whole = 0,
+        finetune_layers: Literal["all", "head"] = "all",
+        finetune_when: Literal["end", "always"] = "end",
         callback: Callable[..., Any] | None = None,
         **settings: Any,
     ) -> None:
@@ -57,7 +61,9 @@ class Training:
                 "fine-tuning is scored on each client's own rows, and the test set cannot stand for clients that may "
                 "differ in more than their labels: set holdout.test, or use partition.hold_out"
             )
-        self.higher_is_better = {
+        if not finetune_epochs and (finetune_layers, finetune_when) != ("all", "end"):
+            raise InputError("finetune_layers and finetune_when have no effect without finetune_epochs")
+        self.higher_is_better = setup.further_sets.higher_is_better | {
             name: _direction(name, metric) for name, metric in (settings.get("metrics") or {}).items()
         }
         self._every, self._patience, self._min_delta = evaluate_every, patience, min_delta
@@ -67,21 +73,25 @@ class Training:
         self._monitored = f"val_{self.main if monitor == 'score' else 'loss'}"
         self._callback = callback
         tunes = finetune_epochs and not setup.personalised
-        self.finetuning = FineTuning(setup, finetune_epochs) if tunes else None
+        self.finetuning = FineTuning(setup, finetune_epochs, finetune_layers == "head") if tunes else None
+        self._tunes_always = finetune_when == "always"
 
     def run(self, progress: Progress | None = None) -> Iterator[Progress]:
         """Yield the run at its start and after each round. A diverged one keeps its last finite state."""
         progress = progress or self._start()
+        rejections = functools.reduce(
+            Rejections.after, (entry.by_client for entry in progress.log[: progress.length]), Rejections()
+        )
         yield progress
         while progress.state.round < self.rounds and not self._has_stopped(progress):
             state, info = self.simulation.round(progress.state)
             due = state.round % self._every == 0 or state.round == self.rounds or info.halted
-            scores = self.simulation.evaluate(state) if due and not info.diverged else {}
+            scores = self._evaluate(state) if due and not info.diverged else {}
             if info.diverged or math.isinf(scores.get("loss", 0)):
                 fault = info.fault or "the model or its loss is no longer finite"
                 yield progress._replace(diverged_round=state.round, fault=fault)
                 return
-            progress = self._record(progress, state, info, scores)
+            progress, rejections = self._record(progress, state, info, scores, rejections)
             self._call_back(progress)
             yield progress
         # Judged at the end, since a run may recover from a spike.
@@ -116,8 +126,14 @@ class Training:
     def directions(self, progress: Progress) -> dict[str, bool | None]:
         """Which way is better for each of the user's own columns. An aggregator's logs state none."""
         of_jobs = _OF_JOBS if progress.log[progress.state.round].jobs else ()
-        ours = {"round", *self._score_names(progress.row(0)), *self._no_costs, *of_jobs}
+        ours = {"round", *self._score_names(progress.row(0)), *self._no_costs, *of_jobs, *REJECTION_RATES}
         return dict.fromkeys(name for name in progress.last_row if name not in ours) | self.higher_is_better
+
+    def durability(self, progress: Progress) -> dict[str, Any] | None:
+        attack = self.simulation.setup.settings.attack
+        if not (attack.goal and attack.stop and attack.stop <= progress.state.round):
+            return None
+        return durability(progress.history(), attack.stop)._asdict()
 
     def client_table(self, progress: Progress, scored: bool) -> pd.DataFrame:
         """The rows of clients.csv."""
@@ -131,30 +147,44 @@ class Training:
         first = ["client", "name", "size", "selected", "attacker", *([self.main] if scored else [])]
         return table[first + [column for column in table if column not in first]]
 
+    def _evaluate(self, state: State) -> dict[str, float]:
+        scores = self.simulation.evaluate(state)
+        if self.finetuning and self._tunes_always:
+            each = self.finetuning.scores(state.variables)
+            sizes = np.where(np.isnan(each), 0, self.clients.sizes)
+            scores[f"finetuned_{self.main}"] = (
+                float(np.nan_to_num(each) @ sizes / sizes.sum()) if sizes.any() else math.nan
+            )
+        return scores
+
     def _start(self) -> Progress:
         state = self.simulation.init()
-        scores = self.simulation.evaluate(state)
+        scores = self._evaluate(state)
         row = {"round": 0, self.main: math.nan, "loss": math.nan} | self._no_costs | scores
         progress = Progress(state, [Entry(row)])
         self._call_back(progress)
         return progress
 
-    def _record(self, progress: Progress, state: State, info: RoundInfo, scores: dict[str, float]) -> Progress:
+    def _record(
+        self, progress: Progress, state: State, info: RoundInfo, scores: dict[str, float], rejections: Rejections
+    ) -> tuple[Progress, Rejections]:
         row, standing = {"round": state.round} | scores | _costs(progress.last_row, info), progress.standing
         if jobs := info.jobs and _widened(info.jobs):
             standing = standing.with_jobs(jobs)
             row["updates"] = int(are_used(jobs).sum())
             row["discarded"] = standing.discarded / standing.compute if standing.compute else 0.0
-        taken = {*progress.row(0), *row, "client", "attacker"}
+        taken = {*progress.row(0), *row, "client", "attacker", *REJECTION_RATES}
         logs = {f"aggregator_{name}" if name in taken else name: np.asarray(log) for name, log in info.logs.items()}
         row |= {name: value.item() for name, value in logs.items() if not value.ndim}
         if by_client := {name: value for name, value in logs.items() if value.ndim and len(value)}:
             by_client = _widened({"client": info.cohort, "attacker": self._attackers[info.cohort]} | by_client)
+        rejections = rejections.after(by_client)
+        row |= rejections.rates()
         improved = self._patience and state.round % self._every == 0 and self._is_best(row, progress)
         log = progress.log
         log[state.round :] = [Entry(row, by_client or None, jobs)]
         best = state if improved else progress.best
-        return Progress(state, log, self._after(standing, row, log), best, halted=info.halted)
+        return Progress(state, log, self._after(standing, row, log), best, halted=info.halted), rejections
 
     def _after(self, standing: Standing, row: Row, log: list[Entry]) -> Standing:
         """The standing once a row's scores, if it has any, are taken into account."""

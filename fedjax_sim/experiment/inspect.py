@@ -15,7 +15,11 @@ from fedjax_sim.runs.folder import locked, require_ours, write_config
 def inspect(source: _written.ConfigSource, out: Path, overrides: Mapping[str, Any]) -> str:
     """Write the inspection to `out`, in place of any earlier one, and return it in words."""
     raw, base = _written.read(source)
-    raw = {key: value for key, value in overriding.apply(raw, overrides).items() if key not in ("sweep", "tune")}
+    raw = {
+        key: value
+        for key, value in overriding.apply(raw, overrides).items()
+        if key not in ("sweep", "tune", "claims", "max_seeds")
+    }
     config = resolve_clients(raw, base)
     require_ours(out, "inspect")
     clients = Builder().clients(config)

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from fedjax_sim._calling import TO_PERSONAL
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms import Algorithm
 from fedjax_sim.algorithms.local_rule import Variables
@@ -134,12 +135,13 @@ class Run:
     def _simulation(self) -> tuple[Any, Any]:
         """A rule's personal models come from its memories, whose form depends on the data's shape and not its rows.
 
-        A protocol may choose a client's model by its rows, so for one of those the data is read again.
+        Where a protocol chooses a client's model by its rows, or a rule adapts it to them, the data is read again.
         """
-        unneeded = dict.fromkeys(["initial_weights", "initial_client", "early_stopping", "callback", "devices"])
-        evaluation = self.config["evaluation"] | {"finetune_epochs": 0, "target": None}
-        config = resolve(self.config | unneeded | {"evaluation": evaluation}, self.path)
-        sizes, needs_rows = self.clients["size"].to_numpy(), self._algorithm.protocol.models_for
+        sizes, personal = self.clients["size"].to_numpy(), self._algorithm.local.personal
+        needs_rows = self._algorithm.protocol.models_for or (personal and "client" in TO_PERSONAL.asked_by(personal, 2))
+        unneeded = ["initial_weights", "initial_client", "early_stopping", "callback", "devices"]
+        unneeded += ["evaluation", "preaggregator", "aggregator", *([] if needs_rows else ["attack"])]
+        config = resolve(self.config | dict.fromkeys(unneeded), self.path)
         simulation = Builder().training(config, None if needs_rows else blank_clients(self._data, sizes)).simulation
         return simulation, simulation.init()
 
@@ -188,6 +190,7 @@ def run(
     """
     raw, base = _written.read(config)
     raw = overriding.apply(raw, _written.plain(overrides or {}))
+    raw = {key: value for key, value in raw.items() if key not in ("claims", "max_seeds")}  # they need a sweep's axes
     if any([raw.pop("sweep", None), raw.pop("tune", None)]):
         raise InputError("this config describes a sweep: use `fedjax-sim sweep`, or set sweep=null (and tune=null)")
     resolved, builder = resolve(raw, base), Builder()

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from fedjax_sim import _files
-from fedjax_sim._calling import AGGREGATOR_EXTRAS, SELECTOR_ARGUMENTS, named, parameters_of, required
+from fedjax_sim._calling import TO_AGGREGATORS, TO_ATTACKS, TO_SELECTORS, Offer, parameters_of, required
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import Probability, check_names, check_value, options_of, validate
 from fedjax_sim.data import load
 from fedjax_sim.experiment import plugin_code
 from fedjax_sim.experiment._config import NamedPart
+
+_NOTHING = Offer("part", ())
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Section:
 
     home: str | None
     signature: tuple[str, ...] = ()
-    by_name: tuple[str, ...] = ()
+    by_name: Offer = _NOTHING
     to_factory: tuple[str, ...] = ()
     has_factories: bool = True
 
@@ -47,7 +49,9 @@ class Section:
         """An argument is the user's own if it is among `options`, or has a default other than None."""
         if not self.signature:
             parameters = parameters_of(function).values()
-            return any(p.name in self.by_name and p.default is p.empty and p.name not in options for p in parameters)
+            return any(
+                p.name in self.by_name.names and p.default is p.empty and p.name not in options for p in parameters
+            )
         leading = self._leading(function)
         return (
             len(leading) == len(self.signature)
@@ -59,22 +63,28 @@ class Section:
         """The arguments of `function` that the run passes. The rest are its options."""
         if not self.is_part(function, options):
             return [name for name in self.to_factory if name in options_of(function)]
-        extras = [name for name in named(function, self.by_name) if name not in options]
+        extras = [name for name in self.by_name.asked_by(function, len(self.signature)) if name not in options]
         return [*(p.name for p in self._leading(function)), *extras]
 
     def require_a_form(self, key: str, plugin: NamedPart, function: Callable[..., Any]) -> None:
         unset = [name for name in required(function) if name not in plugin.options]
-        only_factories = not (self.signature or self.by_name)
+        only_factories = not (self.signature or self.by_name.names)
         if only_factories or self.is_part(function, plugin.options) or (self.has_factories and not unset):
             return
         form = f"f({', '.join(self.signature)}, *, options)"
         if not self.signature:
-            form = f"a function of any of {', '.join(self.by_name)}"
+            form = f"a function of any of {', '.join(self.by_name.names)}"
         if self.has_factories:
             form = f"either {form}, or f(*, options) that returns one"
         given = f", of which the config sets {', '.join(plugin.options)}" if plugin.options else ""
         arguments = ", ".join(str(p.replace(annotation=p.empty)) for p in parameters_of(function).values())
         raise InputError(f"{key}: {plugin.name} takes ({arguments}){given}. It should be {form}")
+
+    def require_arguments(self, key: str, plugin: NamedPart, function: Callable[..., Any]) -> None:
+        """Of a part that may ask by name: an argument that neither the config nor the run supplies is refused."""
+        for name, parameter in options_of(function, self.supplied(function, plugin.options)).items():
+            if self.by_name.names and parameter.default is parameter.empty and name not in plugin.options:
+                raise InputError(f"{key}.{name} is required: set it, {self.by_name.listing(name)}")
 
     def _leading(self, function: Callable[..., Any]) -> list[inspect.Parameter]:
         return [p for p in parameters_of(function).values() if p.kind < p.VAR_POSITIONAL][: len(self.signature)]
@@ -92,19 +102,23 @@ SECTIONS = {
     ),
     "algorithm": Section("algorithms.catalogue:ALGORITHMS"),
     "protocol": Section("algorithms.catalogue:PROTOCOLS"),
-    "selection": Section("algorithms.catalogue:SELECTORS", by_name=SELECTOR_ARGUMENTS),
-    "preaggregator": Section(None, ("updates", "weights"), AGGREGATOR_EXTRAS),
-    "aggregator": Section("algorithms.aggregators:AGGREGATORS", ("updates", "weights"), AGGREGATOR_EXTRAS),
+    "selection": Section("algorithms.catalogue:SELECTORS", by_name=TO_SELECTORS),
+    "preaggregator": Section("algorithms.catalogue:PREAGGREGATORS", ("updates", "weights"), TO_AGGREGATORS),
+    "aggregator": Section("algorithms.catalogue:AGGREGATORS", ("updates", "weights"), TO_AGGREGATORS),
     "server": Section("experiment._optax:SERVERS"),
-    "attack": Section("algorithms.attacks:ATTACKS", ("updates", "malicious", "key")),
+    "attack": Section("algorithms.catalogue:ATTACKS", ("updates", "malicious", "key"), TO_ATTACKS),
     "client.optimizer": Section("experiment._optax:OPTIMIZERS"),
     "client.schedule": Section("experiment._optax:SCHEDULES", ("round",), has_factories=False),
     "client.loss": Section("engine.task.objective:LOSSES", ("outputs", "labels")),
     **dict.fromkeys(DEVICE_QUANTITIES, Section("devices.catalogue:QUANTITIES", ("clients", "rng"))),
     "devices.availability": Section("devices.catalogue:AVAILABILITIES", ("clients", "rng", "seconds")),
     "evaluation.metrics": Section(None, ("outputs", "labels")),
+    "evaluation.test_sets": Section("data.test_sets:TEST_SETS", ("data",), has_factories=False),
     "callback": Section(None, ("row", "state")),
 }
+
+
+_FIRST_DEFAULTS = {("aggregator", "trimmed_mean"): {"trim": 0.1}}
 
 
 class Found(NamedTuple):
@@ -143,18 +157,29 @@ def look_up(key: str, part: NamedPart, folder: Path) -> Found:
         section.require_a_form(key, part, code)
     own = list(options) if part.is_plugin else []  # what the run passes to a built-in is never an option
     is_part, supplied, shared = section.is_part(code, own), section.supplied(code, own), {}
+    if part.is_plugin and is_part:
+        section.require_arguments(key, part, code)
     if key == "data":
         common = options_of(load, ("name",))
         shared = validate(load, {name: options.pop(name) for name in common if name in options}, key, ("name",))
         check_names(code, options, key, also=common)
     elif key == "attack" and is_part:  # a plain function knows nothing of how many attack
         shared = {"fraction": check_value(Probability, options.pop("fraction", 0.2), "attack.fraction")}
+    elif key == "evaluation.test_sets":
+        if "label" not in options:
+            raise InputError(f"{key}: each test set needs a label, which starts the names of its columns")
+        shared = {"label": check_value(str, options.pop("label"), f"{key}.label")}
     elif key in ("partition", "corrupt") and "seed" not in options:
         supplied.append("seed")
     return Found(code, "function" if is_part else "factory", validate(code, options, key, supplied) | shared, supplied)
 
 
-def defaults_of(key: str, part: NamedPart, code: Any, without: Collection[str] = ()) -> dict[str, Any]:
+def defaults_of(key: str, part: NamedPart, code: Any) -> dict[str, Any]:
+    """The values that a run's identity leaves out. They never change, so that a saved run stays what it is."""
+    return present_defaults(key, part, code) | _FIRST_DEFAULTS.get((key, part.name), {})
+
+
+def present_defaults(key: str, part: NamedPart, code: Any, without: Collection[str] = ()) -> dict[str, Any]:
     """Those that YAML can hold. A plug-in's defaults are its code, which its checksum covers."""
     if part.is_plugin:
         return {}

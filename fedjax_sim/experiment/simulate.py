@@ -10,6 +10,7 @@ import pandas as pd
 from fedjax_sim.algorithms import Algorithm
 from fedjax_sim.algorithms.local_rule import Variables
 from fedjax_sim.engine import State
+from fedjax_sim.engine.variable_trees import without
 from fedjax_sim.experiment._standing import Progress
 from fedjax_sim.experiment._training import Monitor, Training, describe, fairness_of
 from fedjax_sim.experiment.progress import display
@@ -28,14 +29,14 @@ class Result:
         halted: why it could not go on to its last round, such as that no device will ever be on again, or None.
         state: the last state or, under early stopping, the best. `simulation.round` can go on from it.
         simulation: the stepping API of this run.
-        aggregator_log: what the aggregator logged per client, by round and client.
+        aggregator_log: what the parts logged per client, by round and client.
     """
 
     def __init__(self, training: Training, progress: Progress) -> None:
         self._training, self._progress = training, progress
         self.history = training.history(progress)
         self.state, self.simulation = training.kept(progress), training.simulation
-        self.variables: Variables = self.simulation.setup.shared(self.state.variables)
+        self.variables: Variables = without(self.state.variables, self.simulation.setup.executor.program.private_layers)
         self.diverged_round = progress.diverged_round
         self.halted = progress.halted
         self.status: Literal["done", "diverged"] = "diverged" if self.diverged_round else "done"
@@ -56,6 +57,11 @@ class Result:
         """How the clients' own scores are spread."""
         return fairness_of(self.clients)
 
+    @property
+    def durability(self) -> dict[str, Any] | None:
+        """For how many `rounds` an attack's success outlived its stop, and whether `at_least`; None if it had none."""
+        return self._training.durability(self._progress)
+
     def __repr__(self) -> str:
         return f"Result({self.status}, {describe(self._progress, self._training.rounds)})"
 
@@ -71,6 +77,8 @@ def simulate(
     min_delta: float = 0.0,
     monitor: Monitor = "score",
     finetune_epochs: int = 0,
+    finetune_layers: Literal["all", "head"] = "all",
+    finetune_when: Literal["end", "always"] = "end",
     callback: Callable[[dict[str, Any], State], Any] | None = None,
     progress: bool | None = None,
     **settings: Any,
@@ -87,6 +95,8 @@ def simulate(
         min_delta: the least gain that counts.
         monitor: whether a gain is in the "score" (accuracy, NMAE or MAE) or in the "loss".
         finetune_epochs: afterwards, also score each client with the model fine-tuned on its own rows.
+        finetune_layers: "head" fine-tunes only the last dense layer.
+        finetune_when: "always" also does it at each evaluation, for the history. It works on copies.
         callback: `(row, state)`, called with each row of the history.
         progress: show progress on stderr; by default only on a terminal or in a notebook.
         settings: those of `Simulation`, such as `optimizer`, `epochs`, `batch_size` and `seed`.
@@ -98,6 +108,8 @@ def simulate(
         rounds=rounds,
         evaluate_every=evaluate_every,
         finetune_epochs=finetune_epochs,
+        finetune_layers=finetune_layers,
+        finetune_when=finetune_when,
         callback=callback,
         patience=patience,
         min_delta=min_delta,

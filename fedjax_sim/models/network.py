@@ -79,6 +79,7 @@ class Network:
         shapes: the variables, as `jax.ShapeDtypeStruct`s.
         output_shape: the shape of one row's outputs.
         feature_width: the width of `Output.features`, or None if there are none.
+        ends_in_head: whether the outputs are those of the last dense layer, as they are.
         convolutional: whether a forward pass holds a convolution.
         activations: roughly the floats that a backward pass keeps per row.
         probabilities: whether its outputs come out of a softmax or a sigmoid, in training or in inference.
@@ -89,6 +90,7 @@ class Network:
     shapes: Variables = field(repr=False)
     output_shape: tuple[int, ...]
     feature_width: int | None
+    ends_in_head: bool
     convolutional: bool
     activations: int
     probabilities: bool
@@ -194,6 +196,7 @@ def _inspect(module: Any, example: jax.ShapeDtypeStruct) -> Network:
         shapes=shapes,
         output_shape=outputs.shape[1:],
         feature_width=None if features is None else features.shape[1],
+        ends_in_head=features is not None and _ends_in_dense(program),
         convolutional=any(operation == "conv_general_dilated" for operation, _ in products),
         # Each product is kept about twice: before and after its normalisation or activation.
         activations=(math.prod(example.shape) + 2 * sum(size for _, size in products)) // example.shape[0],
@@ -201,6 +204,19 @@ def _inspect(module: Any, example: jax.ShapeDtypeStruct) -> Network:
         mode_passed=training.mode_passed,
         _forward=forward._replace(retrace=training.nested or inference.nested),
     )
+
+
+def _ends_in_dense(program: Jaxpr) -> bool:
+    """Whether the first result is a product with a matrix of weights, plus at most a bias."""
+    makers = {id(result): equation for equation in program.eqns for result in equation.outvars}
+    last = makers.get(id(program.outvars[0]))
+    if last and last.primitive.name == "add" and _shape(last.invars[1]) == (1, *_shape(last.outvars[0])[1:]):
+        last = makers.get(id(last.invars[0]))
+    return last is not None and last.primitive.name == "dot_general" and id(last.invars[1]) in map(id, program.invars)
+
+
+def _shape(atom: Any) -> tuple[int, ...]:
+    return atom.aval.shape
 
 
 def _typed(key: jax.Array | None) -> jax.Array:

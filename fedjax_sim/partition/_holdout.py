@@ -7,14 +7,20 @@ import numpy as np
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import BelowOne, Whole, checked
 from fedjax_sim._random import generator
-from fedjax_sim.data.cuts import Ties, cut
+from fedjax_sim.data.cuts import Ties, cut, strata_of, stratified
 from fedjax_sim.partition.clients import Clients
 from fedjax_sim.partition.series import series_codes
 
 
 @checked
 def hold_out(
-    clients: Clients, *, validation: BelowOne = 0, per_client: bool = False, test: BelowOne = 0, seed: Whole = 0
+    clients: Clients,
+    *,
+    validation: BelowOne = 0,
+    per_client: bool = False,
+    test: BelowOne = 0,
+    server: Whole = 0,
+    seed: Whole = 0,
 ) -> Clients:
     """Keep rows from training, as the test split does: whole groups, the end of each series, or else by class.
 
@@ -25,6 +31,7 @@ def hold_out(
         validation: the share of rows for tuning and early stopping.
         per_client: take that share from each client, and not from the pooled rows.
         test: the share of each client's rows on which it is scored.
+        server: the number of rows that the server gets for itself, from the pooled rows, as FLTrust and FedDF need.
     """
     if validation + test >= 1:
         raise InputError(f"validation {validation:g} + test {test:g} leaves nothing to train on")
@@ -32,18 +39,45 @@ def hold_out(
         raise InputError("holdout.per_client has no effect without holdout.validation")
     # A cut that is asked for replaces the one that the clients came with.
     for_validation, for_test = None if validation else clients.validation, clients.holdout
+    for_server = None if server else clients.server
     if test:
-        for_test = _cut(clients, test, True, for_validation, generator(seed, "holdout"))
+        for_test = _cut(clients, test, True, _any_of(for_validation, for_server), generator(seed, "holdout"))
     if validation:
-        for_validation = _cut(clients, validation, per_client, for_test, generator(seed, "validation"))
-    return with_held_rows(clients, for_validation, for_test)
+        for_validation = _cut(
+            clients, validation, per_client, _any_of(for_test, for_server), generator(seed, "validation")
+        )
+    if server:  # last, so that the rows that are scored are the same with it and without
+        for_server = _for_server(clients, server, _any_of(for_validation, for_test), generator(seed, "server rows"))
+    return with_held_rows(dataclasses.replace(clients, server=for_server), for_validation, for_test)
 
 
 def with_held_rows(clients: Clients, validation: np.ndarray | None, holdout: np.ndarray | None) -> Clients:
     """`clients` without these rows in their training, or in anything that was fitted."""
-    held = [mask for mask in (validation, holdout) if mask is not None]
-    data = clients.data.fitted_to(~np.any(held, axis=0)) if held else clients.data
+    held = _any_of(validation, holdout, clients.server)
+    data = clients.data if held is None else clients.data.fitted_to(~held)
     return dataclasses.replace(clients, data=data, validation=validation, holdout=holdout)
+
+
+def _any_of(*masks: np.ndarray | None) -> np.ndarray | None:
+    given = [mask for mask in masks if mask is not None]
+    return np.any(given, axis=0) if given else None
+
+
+def _for_server(clients: Clients, count: int, taken: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """(N,) marks `count` of the rows that would be trained on, with each class in proportion.
+
+    They are trained on and never scored, so groups and series need not be kept apart.
+    """
+    free = np.flatnonzero(np.ones(len(clients.owner), bool) if taken is None else ~taken)
+    free = rng.permutation(free)
+    spare = np.delete(free, np.unique(clients.owner[free], return_index=True)[1])  # each client keeps a row
+    if count > len(spare):
+        raise InputError(
+            f"holdout.server asks for {count:,} rows, and the {len(clients):,} clients can spare only {len(spare):,}"
+        )
+    mask, data = np.zeros(len(clients.owner), bool), clients.data
+    mask[spare[stratified(strata_of(data.y_train[spare], data.task), count, rng)]] = True
+    return mask
 
 
 def _cut(

@@ -38,6 +38,7 @@ class Clients:
         test_owner: the client of each test row (−1 for none), where the source says so.
         validation: (N,) marks rows kept from training, for tuning and early stopping.
         holdout: (N,) marks rows kept from training, on which their owner is scored.
+        server: (N,) marks rows that only the server has.
         groups: the places, dates or feature bins that the rows were split by, if any.
         corruptions: (client, description) of each noise or blur, in the order applied.
         random_within_class: each client's rows of a class are a random sample of that class, and are unchanged.
@@ -54,6 +55,7 @@ class Clients:
     groups: Groups | None = None
     corruptions: tuple[tuple[int, str], ...] = ()
     random_within_class: bool = False
+    server: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.names)
@@ -62,7 +64,7 @@ class Clients:
     def rows(self) -> np.ndarray:
         """The rows that are trained on: client 0's in ascending order, then client 1's, and so on."""
         trained = np.ones(len(self.owner), bool)
-        for kept in (self.validation, self.holdout):
+        for kept in (self.validation, self.holdout, self.server):
             if kept is not None:
                 trained &= ~kept
         rows = np.flatnonzero(trained)

@@ -1,4 +1,5 @@
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -24,7 +25,9 @@ def scalar():
         y = np.concatenate(targets).astype(float)
         data = fs.data.from_arrays(np.zeros((len(y), 1)), y, np.zeros((1, 1)), [1.0], task="regression")
         clients = fs.partition.from_indices(data, np.repeat(np.arange(len(targets)), [len(own) for own in targets]))
-        return fs.Simulation(clients, Scalar(), algorithm, **{"optimizer": sgd, "threads": 1} | settings)
+        return fs.Simulation(
+            clients, algorithm=algorithm, **{"model": Scalar(), "optimizer": sgd, "threads": 1} | settings
+        )
 
     return simulation
 
@@ -40,3 +43,11 @@ def states():
         return reached
 
     return run
+
+
+@pytest.fixture(scope="module")
+def quick_compiling():
+    """XLA's optimisations take most of the time of tests on tiny models, and gain them nothing."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)

@@ -11,9 +11,9 @@ import pytest
 
 import fedjax_sim as fs
 from fedjax_sim import algorithms as a
-from fedjax_sim.algorithms._fedprox import proximal
-from fedjax_sim.algorithms._moon import contrastive_loss, unit
 from fedjax_sim.algorithms.displacement import displacement
+from fedjax_sim.algorithms.methods.losses.fedprox import proximal
+from fedjax_sim.algorithms.methods.losses.moon import contrastive_loss, unit
 
 
 def slope(w, target):

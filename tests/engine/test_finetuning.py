@@ -49,3 +49,16 @@ def test_fine_tuning_that_cannot_fit_is_refused_before_training(federation):
     clients = fs.partition.iid(federation.data, 2)
     with pytest.raises(fs.InputError, match="GB of memory"):
         fs.simulate(clients, LINEAR, rounds=1, finetune_epochs=10**8, callback=lambda *_: pytest.fail("it started"))
+
+
+def test_the_head_alone_at_every_evaluation_leaves_training_as_it_is(federation, flat):
+    clients, model = fs.partition.hold_out(federation, test=0.3), fs.models.DNN(3, hidden=(4,))
+    settings = {"optimizer": SGD, "batch_size": 8, "width": 2}
+    tuning = {"finetune_epochs": 2, "finetune_layers": "head", "finetune_when": "always"}
+    plain, tuned = (fs.simulate(clients, model, rounds=2, **settings, **more) for more in ({}, tuning))
+    np.testing.assert_array_equal(flat(plain.state), flat(tuned.state))
+    heads = fs.algorithms.local()._replace(frozen=fs.algorithms.body_layers)
+    alone = fs.simulate(clients, model, heads, rounds=1, epochs=2, initial_variables=plain.variables, **settings)
+    assert list(alone.state.memories[0].private["params"]) == ["output"]
+    assert tuned.history["finetuned_accuracy"].notna().all()
+    assert tuned.history["finetuned_accuracy"].iloc[-1] == pytest.approx(alone.history["accuracy"].iloc[-1])

@@ -69,3 +69,17 @@ def test_nothing_left():
         hold_out(iid([0, 1] * 9, 2), validation=0.5, test=0.5)
     with pytest.raises(InputError, match="no rows can be held out"):
         hold_out(iid([0, 1], 2), validation=0.5)
+
+
+def test_the_server_gets_rows_of_every_class_that_nobody_trains_or_is_scored_on(federation):
+    without, held = (hold_out(federation, validation=0.1, test=0.2, server=rows) for rows in (0, 30))
+    np.testing.assert_array_equal([without.validation, without.holdout], [held.validation, held.holdout])
+    assert (
+        np.isin(np.arange(240), held.rows) + np.sum([held.server, held.validation, held.holdout], axis=0) == 1
+    ).all()
+    labels = held.data.y_train
+    assert held.server.sum() == 30
+    np.testing.assert_allclose(np.bincount(labels[held.server]) / 30, np.bincount(labels) / 240, atol=0.05)
+    assert hold_out(federation, server=234).sizes.tolist() == [1] * 6
+    with pytest.raises(InputError, match="can spare only 234"):
+        hold_out(federation, server=235)

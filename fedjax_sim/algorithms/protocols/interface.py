@@ -6,8 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from fedjax_sim._calling import named
+from fedjax_sim._calling import TO_SELECTORS
 from fedjax_sim._errors import InputError
+from fedjax_sim.algorithms.aggregation import steps_of
 from fedjax_sim.algorithms.local_rule import Tree, Variables
 
 Fate = Literal["accepted", "partial", "lost", "late", "surplus", "stale"]
@@ -201,14 +202,16 @@ class Protocol(NamedTuple):
 def refusing(protocol: str, **reasons: str) -> Callable[[Any], None]:
     """A `check` that refuses an algorithm's parts other than the defaults, each with its reason.
 
-    Beside the parts' own names, `probe` is a selector that probes, and `aggregator_state` an aggregator with state.
+    Beside the parts' own names, `probe` is a selector that probes, and `aggregator_state` an aggregator or a
+    preaggregator with state.
     """
 
     def check(algorithm: Any) -> None:
         selector = algorithm.selection if callable(algorithm.selection) else algorithm.selection[1]
+        defence = (*steps_of(algorithm.preaggregator), algorithm.aggregator)
         used = {
-            "probe": ("a selector that probes", named(selector, ["probe"])),
-            "aggregator_state": ("an aggregator with state", not callable(algorithm.aggregator)),
+            "probe": ("a selector that probes", "probe" in TO_SELECTORS.asked_by(selector)),
+            "aggregator_state": ("an aggregator or a preaggregator with state", not all(map(callable, defence))),
         }
         for part, reason in reasons.items():
             words, is_used = used.get(part) or (f"another {part}", algorithm.replaces(part))

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from fedjax_sim._calling import named
+from fedjax_sim._calling import TO_SELECTORS
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Positive, Probability, checked
 from fedjax_sim.algorithms.local_rule import Variables
@@ -50,7 +50,7 @@ def synchronous(
 
     def check(algorithm: Any) -> None:
         selector = algorithm.selection if callable(algorithm.selection) else algorithm.selection[1]
-        if over_selection > 1 and not named(selector, ["over_selection"]):
+        if over_selection > 1 and "over_selection" not in TO_SELECTORS.asked_by(selector):
             raise InputError(
                 "over_selection needs a selector that picks a fixed number of the clients, such as `selection: "
                 "{name: uniform, fraction: 0.1}`; one of your own takes the argument `over_selection`"

@@ -1,7 +1,7 @@
-"""The one training loop, and the rest of what a local rule may ask of its client."""
+"""The engine's side of `algorithms.Client`: all that a local rule may ask of its client."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -11,11 +11,17 @@ import optax
 
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms import optimizers
+from fedjax_sim.algorithms.displacement import displacement
 from fedjax_sim.algorithms.local_rule import Fit, Loss, Penalty, Tree, Variables
+from fedjax_sim.algorithms.model import Model
 from fedjax_sim.engine.executor._augment import augment
 from fedjax_sim.engine.executor._batches import require_countable
+from fedjax_sim.engine.executor._loop import Loop, run_loop
+from fedjax_sim.engine.executor._passes import FORWARD, ROUNDING, TRAINING, Meter, Pass, Passes
+from fedjax_sim.engine.executor._step import Goal, TracedBatch
 from fedjax_sim.engine.executor._store import Store
-from fedjax_sim.kernels import narrow
+from fedjax_sim.engine.task.model_view import ModelView
+from fedjax_sim.models.network import Layer
 
 if TYPE_CHECKING:
     from fedjax_sim.engine.executor._program import Program
@@ -49,46 +55,51 @@ class Common(NamedTuple):
     round: Array
     key: Array  # raw words
     population: Array
+    received: Tree  # what the server broadcast
 
 
-@jax.tree_util.register_static
-@dataclass(frozen=True)
-class Passes:
-    """How a rule goes over a client's rows, as tracing it showed.
-
-    Attributes:
-        epochs: for each call of `train`, its own epochs, or None for the run's.
-        forward: the passes that only measure.
-        known: false if some call's epochs were computed, and so are not known beforehand.
-    """
-
-    epochs: tuple[int | None, ...] = ()
-    forward: int = 0
-    known: bool = True
+Sampler = Callable[[jax.Array], jax.Array]
+"""From a step to its (B,) positions among the client's rows; −1 pads."""
 
 
 class TracedClient:
-    """The engine's side of `algorithms.Client`."""
+    """Attributes: `optimizer_states` has an entry for each call of `train`, and `passes` says what those cost."""
 
     def __init__(
-        self, program: "Program", kept: Sequence[optax.OptState], store: Store, common: Common, lane: Lane, room: int
+        self,
+        program: "Program",
+        variables: Variables,
+        kept: Sequence[optax.OptState],
+        store: Store,
+        common: Common,
+        lane: Lane,
+        room: int,
     ) -> None:
-        self._program, self._objective, self._kept = program, program.objective, kept
-        self._store, self._lane, self._room = store, lane, room
-        self.id, self.size, self.steps, self.share, self.weight = (
-            lane.id,
-            lane.size,
-            lane.steps,
-            lane.share,
-            lane.weight,
-        )
+        self._program, self._kept, self._received = program, kept, common.received
+        self._variables, self._store, self._lane, self._room = variables, store, lane, room
+        self._plain = Goal(program.objective, store.class_weights)
+        self.id, self.size, self.steps = lane.id, lane.size, lane.steps
+        self.share, self.weight = lane.share, lane.weight
         self.round, self.population = common.round, common.population
         self.optimizer = program.full_optimizer(common.round)
+        self.model: Model = ModelView(program.objective)
         own = jax.random.fold_in(jax.random.wrap_key_data(common.key, impl="threefry2x32"), lane.id)
         self.key, self._training_key = jax.random.split(own)
-        self.optimizer_states: list[optax.OptState] = []  # one for each call of `train`, in order
-        self.squared_losses: list[tuple[Fit, jax.Array]] = []  # likewise, if the program measures them
+        self.optimizer_states: list[optax.OptState] = []
+        self.squared_losses: list[tuple[Fit, jax.Array]] = []  # if the program measures them
         self.passes = Passes()
+
+    @property
+    def learning_rate(self) -> jax.Array:
+        return displacement(self._program.bare_optimizer(self.round), self._plain.task.network.shapes["params"])
+
+    @property
+    def received(self) -> Tree:
+        if self._received is None:
+            raise InputError(
+                "this local rule reads client.received, which needs an algorithm whose server_rule has a broadcast"
+            )
+        return self._received
 
     def train(
         self,
@@ -97,109 +108,120 @@ class TracedClient:
         per_example: Tree = None,
         *,
         loss: Loss | None = None,
-        epochs: int | None = None,
+        objective: Callable[[Tree, Any], jax.Array] | None = None,
+        gradient: Callable[[Tree, Any], Tree] | None = None,
+        carry: Tree = None,
+        advance: Callable[[Tree, Tree, Any], Tree] | None = None,
+        only: Collection[Layer] | None = None,
+        optimizer: optax.GradientTransformation | None = None,
+        epochs: float | None = None,
+        steps: int | None = None,
+        batches: Sampler | None = None,
     ) -> Fit:
-        optimizer, batches = self.optimizer, self._lane.batches
-        steps, batch_at = (self.steps, batches.__getitem__) if epochs is None else self._whole_epochs(epochs)
-        counted = epochs is None or isinstance(epochs, int | np.integer)
-        own_epochs = int(epochs) if epochs and counted else None
-        self.passes = Passes((*self.passes.epochs, own_epochs), self.passes.forward, self.passes.known and counted)
-        # The sum of the rows' losses and, if it is asked for, of their squares.
-        powers = (1, 2) if self._program.measures_squared_loss else (1,)
+        goal = self._plain._replace(loss=loss, objective=objective, penalty=penalty, only=self._trained_layers(only))
+        if not jax.tree.leaves(trained := goal.trained(start["params"])):
+            raise InputError(
+                "this algorithm leaves none of the model's layers to train; use a model with more, such as dnn"
+            )
+        count, shuffled = self._schedule(epochs, steps)
 
-        def step(i: jax.Array, carry: tuple[Tree, ...]) -> tuple[Tree, ...]:
-            variables, state, summed_loss, seen, summed_grad = carry
-            planned = batch_at(i)
-            mask = planned >= 0
-            positions = jnp.where(mask, planned, 0)
-            x, y = self._rows(positions)
+        def batch_at(i: jax.Array, variables: Variables) -> TracedBatch:
+            batch, positions = self._batch(goal, variables, (batches or shuffled)(i))
             dropout_key, augment_key = jax.random.split(jax.random.fold_in(self._training_key, i))
-            x = augment(x, augment_key, self._program.augmentation)
-
-            def objective(params: Tree) -> tuple[jax.Array, tuple[Variables, list[jax.Array]]]:
-                current = variables | {"params": params}
-                output = self._objective.forward(current, x, train=True, key=dropout_key, mask=mask)
-                losses = self._losses(output.outputs, y, loss)
-                summed = [(losses**power).sum(where=mask) for power in powers]
-                value = summed[0] / jnp.maximum(mask.sum(), 1)
-                if penalty is not None:
-                    rows = jax.tree.map(lambda table: table[positions], per_example)
-                    value += penalty(params, output.features, rows, mask)  # type: ignore[arg-type]
-                return value, (output.variables, summed)
-
-            def value_at(params: Tree) -> jax.Array:
-                return objective(params)[0]
-
-            def gradient_at(params: Tree) -> Tree:
-                prepare = optax.chain(optax.identity(), *self._program.before_optimizer())
-                return prepare.update(jax.grad(value_at)(params), prepare.init(params), params)[0]
-
-            params = variables["params"]
-            (value, (updated, summed)), grad = jax.value_and_grad(objective, has_aux=True)(params)
-            change, state = optimizers.client_update(optimizer, grad, state, params, value, value_at, gradient_at)
-            updated = updated | {"params": optax.apply_updates(params, change)}
-            return (
-                updated,
-                state,
-                optax.tree.add(summed_loss, summed),
-                seen + mask.sum(),
-                optax.tree.add(summed_grad, grad),
+            return replace(
+                batch,
+                inputs=augment(batch.inputs, augment_key, self._program.augmentation),
+                rows=jax.tree.map(lambda table: table[positions], per_example),
+                dropout_key=dropout_key,
+                later=lambda more: batch_at((i + more) % jnp.maximum(count, 1), variables),
             )
 
-        call = len(self.optimizer_states)
-        if call < len(self._kept):
-            state = self._kept[call]
-        else:
-            state = optimizers.initial_state(optimizers.CLIENT, optimizer, start["params"])
-        state = optimizers.with_own_keys(
-            state, lambda: jax.random.fold_in(self._training_key, _OPTIMIZER_STREAM + call)
-        )
-        carry = (
-            start,
-            state,
-            [jnp.zeros(()) for _ in powers],
-            jnp.zeros((), int),
-            optax.tree.zeros_like(start["params"]),
-        )
-        # The trip count is traced: one compilation serves every size, and under vmap a finished lane stands still.
-        loop = narrow.fori_loop if self._objective.build else jax.lax.fori_loop
-        variables, state, summed_loss, seen, summed_grad = loop(0, steps, step, carry)
-        self.optimizer_states.append(state)
-        fit = Fit(variables, summed_loss[0] / seen, steps, optax.tree.scale(1 / steps, summed_grad))
-        self.squared_losses += [(fit, summed / seen) for summed in summed_loss[1:]]
-        return fit
+        used = self.optimizer if optimizer is None else optimizers.as_transformation(optimizer)
+        prepare = optax.chain(optax.identity(), *self._program.before_optimizer() if optimizer is None else ())
+        powers = (1, 2) if self._program.measures_squared_loss else (1,)
+        loop = Loop(goal, count, batch_at, gradient, advance, used, prepare, powers)
+        done = run_loop(loop, start, self._first_state(used, trained, is_kept=optimizer is None), carry)
+
+        self.optimizer_states.append(done.optimizer_state if optimizer is None else None)
+        self.squared_losses += [(done.fit, mean) for mean in done.mean_losses[1:]]
+        self._note(epochs, steps, done.work, trained if optimizer is None else None)
+        return done.fit
 
     def loss(self, variables: Variables) -> jax.Array:
-        def add(summed: jax.Array, first: jax.Array, x: jax.Array, y: jax.Array, mask: jax.Array) -> jax.Array:
-            return summed + self._losses(self._objective.forward(variables, x).outputs, y).sum(where=mask)
+        def summed(params: Tree, rest: Variables, batch: TracedBatch) -> jax.Array:
+            return batch.losses(batch.infer(rest | {"params": params}).outputs).sum(where=batch.mask)
 
-        return self._fold(add, jnp.zeros(())) / self.size
+        # A loop with a traced trip count has no reverse pass, so the gradient is summed batch by batch.
+        @jax.custom_jvp
+        def total(params: Tree, rest: Variables) -> jax.Array:
+            return self.sum(lambda batch: summed(params, rest, batch))
+
+        @total.defjvp
+        def with_slope(
+            primals: tuple[Tree, Variables], tangents: tuple[Tree, Variables]
+        ) -> tuple[jax.Array, jax.Array]:
+            value, gradient = self.sum(lambda batch: jax.value_and_grad(summed)(*primals, batch))
+            self.passes = replace(self.passes, forward=self.passes.forward + TRAINING - FORWARD)
+            return value, optax.tree.vdot(gradient, tangents[0])
+
+        rest = {name: tree for name, tree in variables.items() if name != "params"}
+        return total(variables["params"], rest) / self.size
 
     def features(self, variables: Variables) -> jax.Array:
-        width = self._objective.network.feature_width
-        if width is None:
-            raise InputError("this algorithm uses the input of the model's last dense layer, and the model has none")
+        def fill(table: jax.Array, first: jax.Array, batch: TracedBatch) -> jax.Array:
+            features = jnp.asarray(batch.infer(variables).features, table.dtype)
+            return jax.lax.dynamic_update_slice_in_dim(table, jnp.where(batch.mask[:, None], features, 0), first, 0)
 
-        def fill(table: jax.Array, first: jax.Array, x: jax.Array, y: jax.Array, mask: jax.Array) -> jax.Array:
-            features = jnp.asarray(self._objective.forward(variables, x).features, table.dtype)
-            return jax.lax.dynamic_update_slice_in_dim(table, jnp.where(mask[:, None], features, 0), first, 0)
-
-        return self._fold(fill, jnp.zeros((-(-self._room // self._chunk) * self._chunk, width)))
+        return self._fold(fill, jnp.zeros((-(-self._room // self._chunk) * self._chunk, self.model.feature_width)))
 
     def class_counts(self) -> jax.Array:
-        if self._objective.regression:
+        if self._plain.task.regression:
             raise InputError("this algorithm counts each client's classes, and this is a regression")
         positions = jnp.arange(self._room)
-        counts = jnp.zeros(self._objective.network.output_shape, int)
-        return counts.at[self._rows(positions)[1]].add(positions < self.size)
+        return jnp.zeros(self.model.classes, int).at[self._rows(positions)[1]].add(positions < self.size)
 
-    def _whole_epochs(self, epochs: int) -> tuple[jax.Array, Callable[[jax.Array], jax.Array]]:
-        """The steps in this many passes over the client's rows, and the batch of each step."""
+    def sum(self, function: Callable[[Any], Tree]) -> Tree:
+        zeros = optax.tree.zeros_like(jax.eval_shape(lambda: function(self._chunk_at(0))))
+        return self._fold(lambda summed, first, batch: optax.tree.add(summed, function(batch)), zeros)
+
+    def _trained_layers(self, only: Collection[Layer] | None) -> frozenset[tuple[str, ...]] | None:
+        everything, frozen = frozenset(layer.path for layer in self.model.layers), self._program.frozen_layers
+        if only is None:
+            return everything - frozen if frozen else None
+        if not all(isinstance(layer, Layer) for layer in only):
+            raise InputError(f"only takes a list of layers from client.model.layers, not {only!r:.80}")
+        return frozenset(layer.path for layer in only)
+
+    def _first_state(self, optimizer: optax.GradientTransformation, trained: Tree, is_kept: bool) -> optax.OptState:
+        call = len(self.optimizer_states)
+        if is_kept and call < len(self._kept):
+            state = self._kept[call]
+        else:
+            state = optimizers.initial_state(optimizers.CLIENT, optimizer, trained)
+        return optimizers.with_own_keys(state, lambda: jax.random.fold_in(self._training_key, _OPTIMIZER_STREAM + call))
+
+    def _note(self, epochs: Any, steps: Any, work: float, trained: Tree) -> None:
+        """Record a call of `train`. `trained` is None if it had an optimiser of its own."""
+        known = all(length is None or isinstance(length, int | float | np.number) for length in (epochs, steps))
+        leaves, structure = jax.tree.flatten(trained)
+        shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+        own = Pass(epochs if known else None, steps if known else None, work, (structure, shapes) if leaves else None)
+        self.passes = Passes((*self.passes.training, own), self.passes.forward, self.passes.known and known)
+
+    def _schedule(self, epochs: Any, steps: Any) -> tuple[jax.Array, Sampler]:
+        """The number of steps in a call of `train`, and the shuffled batch of each."""
         batches, epoch = self._lane.batches, self._lane.epoch
-        if isinstance(epochs, int):
-            require_countable(epochs * -(-self._room // batches.shape[1]))
+        if epochs is None and steps is None:
+            return self.steps, batches.__getitem__
+        if epochs is not None and steps is not None:
+            raise InputError("give client.train epochs or steps, not both")
         per_epoch = -(-self.size // batches.shape[1])
-        steps = jnp.minimum(epochs * per_epoch, self._lane.limit)
+        if isinstance(length := epochs if steps is None else steps, int | float):
+            require_countable(int(length) * (-(-self._room // batches.shape[1]) if steps is None else 1))
+        if steps is None:
+            is_whole = jnp.issubdtype(jnp.result_type(epochs), jnp.integer)
+            steps = epochs * per_epoch if is_whole else jnp.ceil(epochs * per_epoch - ROUNDING).astype(int)
+        steps = jnp.minimum(steps, self._lane.limit) * (self.size > 0)
         if not self._program.fixed_steps:
             return steps, lambda i: batches[i % jnp.maximum(self.steps, 1)]
         if epoch is None:
@@ -212,21 +234,27 @@ class TracedClient:
 
     def _rows(self, positions: jax.Array) -> tuple[jax.Array, jax.Array]:
         rows = self._store.order.take(self._lane.start + positions, mode="clip")
-        return self._objective.take(self._store.x, rows), self._store.y.take(rows, mode="clip")
+        return self._plain.task.take(self._store.x, rows), self._store.y.take(rows, mode="clip")
 
-    def _losses(self, outputs: jax.Array, y: jax.Array, loss: Loss | None = None) -> jax.Array:
-        losses = self._objective.losses(outputs, y, loss)
-        if self._store.class_weights is not None:
-            losses *= self._store.class_weights[y]
-        return losses
+    def _batch(self, goal: Goal, variables: Variables, planned: jax.Array) -> tuple[TracedBatch, jax.Array]:
+        """The batch at some positions, and those positions with 0 in place of the padding."""
+        mask = planned >= 0
+        positions = jnp.where(mask, planned, 0)
+        return TracedBatch(goal, variables, *self._rows(positions), mask, Meter()), positions
 
-    def _fold(self, combine: Callable[..., jax.Array], initial: jax.Array) -> jax.Array:
+    def _chunk_at(self, i: Any) -> TracedBatch:
+        positions = i * self._chunk + jnp.arange(self._chunk)
+        batch, _ = self._batch(self._plain, self._variables, jnp.where(positions < self.size, positions, -1))
+        return replace(batch, dropout_key=jax.random.fold_in(self.key, i))
+
+    def _fold(self, combine: Callable[[Tree, jax.Array, TracedBatch], Tree], initial: Tree) -> Tree:
         """Go over the client's rows in order, a chunk at a time."""
-        self.passes = replace(self.passes, forward=self.passes.forward + 1)
+        before = self.passes.forward
 
-        def visit(i: jax.Array, carry: jax.Array) -> jax.Array:
-            positions = i * self._chunk + jnp.arange(self._chunk)
-            mask = positions < self.size
-            return combine(carry, positions[0], *self._rows(jnp.where(mask, positions, 0)), mask)
+        def visit(i: jax.Array, carry: Tree) -> Tree:
+            batch = self._chunk_at(i)
+            carry = combine(carry, i * self._chunk, batch)
+            self.passes = replace(self.passes, forward=before + batch.meter.work)
+            return carry
 
         return jax.lax.fori_loop(0, -(-self.size // self._chunk), visit, initial)

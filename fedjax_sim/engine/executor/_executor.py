@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import logging
 import math
 import time
@@ -16,6 +17,7 @@ import numpy as np
 from fedjax_sim import _random
 from fedjax_sim.algorithms import Jobs, tree_leaves
 from fedjax_sim.algorithms.local_rule import Tree, Variables
+from fedjax_sim.algorithms.model import overlay
 from fedjax_sim.algorithms.numbers import take_numbers
 from fedjax_sim.engine import variable_trees
 from fedjax_sim.engine._federation import Federation
@@ -23,6 +25,7 @@ from fedjax_sim.engine._stopwatch import untimed
 from fedjax_sim.engine.executor._batches import MOST_STEPS, Batching, nonce
 from fedjax_sim.engine.executor._client import Common, Lane, NeedsEpoch
 from fedjax_sim.engine.executor._groups import Group, Grouping
+from fedjax_sim.engine.executor._passes import Pass
 from fedjax_sim.engine.executor._program import Memory, Program, Results, compiled, join, split
 from fedjax_sim.engine.executor.threads import in_order
 from fedjax_sim.engine.task.inference import infer
@@ -31,6 +34,7 @@ _log = logging.getLogger("fedjax_sim")
 
 _WAITING_BYTES = 64 << 20  # of finished groups, while an earlier and longer one is still training
 _BRIEF_SECONDS = 0.2  # of training, which Ctrl-C can wait for; handing it to a thread would cost a tiny round a tenth
+_WORTH_ALIGNING = 1 << 16  # bytes
 _FEW_ROWS = 50_000  # threads that planned the batches of so few would mostly hand the GIL back and forth
 
 
@@ -41,10 +45,11 @@ class Holdings(NamedTuple):
     total: Tree
     memories: Mapping[int, Memory]
     fresh: Memory  # that of a client which has never trained
+    received: Tree = None  # what the server broadcast
 
     def whole(self, model: Variables, client: int) -> Variables:
         """`model` with that client's private layers."""
-        return variable_trees.overlay(variable_trees.overlay(self.variables, model), self.memory_of(client).private)
+        return overlay(overlay(self.variables, model), self.memory_of(client).private)
 
     def memory_of(self, client: int) -> Memory:
         return self.memories.get(client, self.fresh)
@@ -63,7 +68,7 @@ class _Call(NamedTuple):
 
 @dataclass
 class Executor:
-    """Attributes: `shapes` are those of one job's results."""
+    """Attributes: `shapes` are those of one job's results, and `received` those of the server's broadcast."""
 
     program: Program
     federation: Federation
@@ -72,6 +77,7 @@ class Executor:
     summed: bool  # whether updates are usually summed as groups finish, so that memory follows the width
     threads: int
     seed: int
+    received: Tree = None
     _warm: set[tuple[Any, int]] = field(default_factory=set)
     _probed: set[int | None] = field(default_factory=set)
     _seconds_per_step: float = math.inf  # last round's. It decides only which thread trains, and so no result
@@ -81,7 +87,7 @@ class Executor:
         if not self._traceable and len({take_numbers(self._program(round))[0] for round in (1, 2)}) > 1:
             _log.warning("the optimiser cannot be traced in the round, so each change compiles; try jnp.where for `if`")
         # Tracing once finds what is wrong with a rule or a loss before any work, and tells the sizes of its results.
-        self._train_calls = 0
+        self._kept_calls: tuple[Pass, ...] = ()
         self.epoch: Batching | None = None
         try:
             self.shapes = self._trace()
@@ -89,13 +95,16 @@ class Executor:
             self.epoch = Batching(self.batching.size, 1, None)
             self.shapes = self._trace()
         if self.program.keep_optimizer:
-            self._train_calls = len(self.shapes.memory.optimizers)
+            self._kept_calls = self.shapes.passes.training
 
     def fresh_memory(self, variables: Variables) -> Memory:
         """What a client holds before it first trains."""
-        optimizers = tuple(self.program.full_optimizer(1).init(variables["params"]) for _ in range(self._train_calls))
-        remembered = jax.tree.map(jnp.asarray, self.program.rule.init(variables))
-        return Memory(remembered, variable_trees.private(variables, self.program.private_layers), optimizers)
+        optimizers = tuple(
+            call.trained and self.program.full_optimizer(1).init(_first_trained(call, variables["params"]))
+            for call in self._kept_calls
+        )
+        remembered = jax.tree.map(jnp.asarray, self.program.first(self.program.rule.init, variables))
+        return Memory(remembered, variable_trees.within(variables, self.program.private_layers), optimizers)
 
     def train(self, jobs: Jobs, held: Holdings, weights: np.ndarray | None) -> tuple[Results, dict[int, Memory]]:
         """A row of results for each job, and the clients' new memories. With `weights`, `update` is their sum."""
@@ -113,18 +122,7 @@ class Executor:
     ) -> Iterator[tuple[np.ndarray, Results]]:
         """Each group's positions in `jobs` and its results, in a fixed order. Only a few are held at a time."""
         calls, eager = self._calls(jobs, which, held, weights is not None), jax.config.values["jax_disable_jit"]
-        remembers = bool(jax.tree.leaves(held.fresh))
-
-        def run(call: _Call) -> Results:
-            group, memories = call.group, held.fresh
-            if remembers:
-                own = [*map(held.memory_of, jobs.client[group.members].tolist())]
-                memories = jax.tree.map(tree_leaves.stack, *own, *[held.fresh] * (group.width - len(own)))
-            shares = np.zeros(group.width, np.float32)
-            shares[: len(group.members)] = 0 if weights is None else weights[group.members]
-            results = call.function(*call.arguments, call.lanes or self._lanes(jobs, call), memories, shares)
-            return jax.tree.map(tree_leaves.to_host, results)
-
+        run = functools.partial(self._run, jobs, held, weights)
         for call in calls:
             if (shape := (call.function, call.group.width)) not in self._warm and not eager:
                 idle = call._replace(group=call.group._replace(members=which[:0]))
@@ -142,6 +140,11 @@ class Executor:
         with contextlib.closing(in_order(run, calls, self.threads, ahead, helped, long=long)) as results:
             yield from zip((call.group.members for call in calls), results, strict=True)
         self._seconds_per_step = (time.perf_counter() - started) / steps
+
+    def train_here(self, job: Jobs, held: Holdings) -> Results:
+        """One job, on the caller's thread, which may be one of the pool's. Its update is not kept."""
+        (call,) = self._calls(job, np.zeros(1, int), held, summed=True)
+        return self._run(job, held, None, call)
 
     def losses(self, model: Variables, clients: np.ndarray, held: Holdings, batch_of: int | None = None) -> np.ndarray:
         """Each client's mean loss on all its training rows, or on one batch that is drawn for the round `batch_of`."""
@@ -165,6 +168,16 @@ class Executor:
         counts = [len(own) for own in rows]
         return np.bincount(np.repeat(np.arange(len(clients)), counts), losses) / counts
 
+    def _run(self, jobs: Jobs, held: Holdings, weights: np.ndarray | None, call: _Call) -> Results:
+        group, memories = call.group, held.fresh
+        if jax.tree.leaves(held.fresh):
+            own = [*map(held.memory_of, jobs.client[group.members].tolist())]
+            memories = jax.tree.map(tree_leaves.stack, *own, *[held.fresh] * (group.width - len(own)))
+        shares = np.zeros(group.width, np.float32)
+        shares[: len(group.members)] = 0 if weights is None else weights[group.members]
+        results = call.function(*call.arguments, call.lanes or self._lanes(jobs, call), memories, shares)
+        return jax.tree.map(tree_leaves.to_host, results)
+
     def _calls(self, jobs: Jobs, which: np.ndarray, held: Holdings, summed: bool) -> list[_Call]:
         """Jobs that share their start can share a call. The longest come first."""
         starts: dict[tuple[int, int, int], list[int]] = {}
@@ -178,8 +191,9 @@ class Executor:
         for start, groups in grouped.items():
             (_, round, repeat), members = start, np.array(starts[start])
             form, numbers = take_numbers(self._program(round))
-            variables = variable_trees.overlay(held.variables, jobs.model[members[0]])
-            arguments = numbers, variables, held.total, self.federation.store, self._common(round, repeat)
+            variables = overlay(held.variables, jobs.model[members[0]])
+            store, common = self.federation.store_in(round), self._common(round, repeat, held.received)
+            arguments = numbers, variables, held.total, store, common
             for group in groups:
                 function = compiled(form, group.room, group.stack, summed, alone)
                 calls.append(_Call(group._replace(members=members[group.members]), function, arguments, round, repeat))
@@ -188,9 +202,9 @@ class Executor:
     def _program(self, round: int) -> Program:
         return self.program if self._traceable else self.program._replace(optimizer=self.program.bare_optimizer(round))
 
-    def _common(self, round: int, repeat: int) -> Common:
+    def _common(self, round: int, repeat: int, received: Tree) -> Common:
         key = _random.key_words(self.seed, "training", *nonce(round, repeat))
-        return Common(np.int32(round), key, np.int32(len(self.federation.sizes)))
+        return Common(np.int32(round), key, np.int32(len(self.federation.sizes)), received)
 
     def _lanes(self, jobs: Jobs, call: _Call) -> Lane:
         def padded(values: np.ndarray, dtype: type, fill: int = 0) -> Any:
@@ -218,7 +232,7 @@ class Executor:
     def _trace(self) -> Results:
         room, variables = self.grouping.usual_room, self.program.objective.network.shapes
         memory = jax.eval_shape(lambda w: jax.tree.map(lambda leaf: leaf[None], self.fresh_memory(w)), variables)
-        total = jax.eval_shape(self.program.rule.init_total, variables)
+        total = jax.eval_shape(lambda w: self.program.first(self.program.rule.init_total, w), variables)
         form, numbers = take_numbers(self._program(1))
         function = compiled(form, room, 1, self.summed, len(self.federation.sizes) == 1)
         whole, real = jax.ShapeDtypeStruct((1,), np.int32), jax.ShapeDtypeStruct((1,), np.float32)
@@ -227,7 +241,9 @@ class Executor:
             for work in (self.batching, self.epoch)
         )
         lanes, store = Lane(whole, whole, whole, whole, whole, real, real, batches, epoch), self.federation.store_shapes
-        return function.eval_shape(numbers, variables, total, store, self._common(1, 0), lanes, memory, real)
+        return function.eval_shape(
+            numbers, variables, total, store, self._common(1, 0, self.received), lanes, memory, real
+        )
 
 
 class _Gathered:
@@ -243,7 +259,7 @@ class _Gathered:
         sums, rows = split(results._replace(memory=None), self._summed)
         if self._rows is None:
             self._sums = jax.tree.map(np.zeros_like, sums)
-            self._rows = jax.tree.map(lambda leaf: np.empty((len(self._clients), *leaf.shape[1:]), leaf.dtype), rows)
+            self._rows = jax.tree.map(lambda leaf: _aligned((len(self._clients), *leaf.shape[1:]), leaf.dtype), rows)
         with np.errstate(over="ignore", invalid="ignore"):  # divergence is reported by the round
             for whole, part in zip(jax.tree.leaves(self._sums), jax.tree.leaves(sums), strict=True):
                 whole += part
@@ -255,6 +271,25 @@ class _Gathered:
 
     def results(self) -> Results:
         return join(self._sums, self._rows)
+
+
+def _aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An empty array that starts on a multiple of 64 bytes, which JAX can then use without a copy."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < _WORTH_ALIGNING:
+        return np.empty(shape, dtype)
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def _first_trained(call: Pass, params: Tree) -> Tree:
+    """What a call of `train` moves, as it is at first: the model's own leaves, and zeros for any others."""
+    assert call.trained
+    own = dict(jax.tree.leaves_with_path(params))
+    return jax.tree.map_with_path(
+        lambda path, leaf: own[path] if path in own else jnp.zeros(leaf.shape, leaf.dtype),
+        jax.tree.unflatten(*call.trained),
+    )
 
 
 def _earlier_jobs(clients: np.ndarray) -> np.ndarray:

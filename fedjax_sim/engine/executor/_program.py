@@ -9,16 +9,20 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from fedjax_sim._calling import TO_INIT
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms.local_rule import Fit, LocalRule, Tree, Variables
+from fedjax_sim.algorithms.model import overlay
 from fedjax_sim.algorithms.numbers import Form, take_numbers
 from fedjax_sim.algorithms.optimizers import as_transformation
 from fedjax_sim.algorithms.tree_leaves import is_key
 from fedjax_sim.data.dataset import Augmentation
 from fedjax_sim.engine import variable_trees
 from fedjax_sim.engine.compiling import jit
-from fedjax_sim.engine.executor._client import Common, Lane, Passes, TracedClient
+from fedjax_sim.engine.executor._client import Common, Lane, TracedClient
+from fedjax_sim.engine.executor._passes import Passes
 from fedjax_sim.engine.executor._store import Store
+from fedjax_sim.engine.task.model_view import ModelView
 from fedjax_sim.engine.task.objective import Objective
 
 Optimizer: TypeAlias = optax.GradientTransformation | Callable[[Any], optax.GradientTransformation]
@@ -33,7 +37,11 @@ class Memory(NamedTuple):
 
 
 class Results(NamedTuple):
-    """What comes back from some jobs, a row for each. `tally` is summed over them, and `update` too if asked."""
+    """What comes back from some jobs, a row for each. `update` and `tally` are summed over them if asked.
+
+    If the program measures movement, `squared_move` is that of all of a client's parameters, private ones included,
+    and `moved` is the sum of those movements, each times its client's weight.
+    """
 
     update: Variables
     memory: Memory
@@ -43,6 +51,8 @@ class Results(NamedTuple):
     squared_loss: Any  # None unless the program measures it
     finite: Any
     passes: Passes
+    squared_move: Any
+    moved: Tree
 
 
 @dataclass(frozen=True)
@@ -68,8 +78,19 @@ class Program(NamedTuple):
     before_optimizer: BeforeOptimizer
     keep_optimizer: bool
     private_layers: frozenset[tuple[str, ...]]
+    frozen_layers: frozenset[tuple[str, ...]]
     fixed_steps: bool  # the run's local work is a number of steps, which need not cover a client's rows
     measures_squared_loss: bool
+    measures_movement: bool
+
+    def shared(self, variables: Variables) -> Variables:
+        """The layers that are sent."""
+        return variable_trees.without(variables, self.private_layers | self.frozen_layers)
+
+    def first(self, init: Callable[..., Tree], variables: Variables) -> Tree:
+        """What one of a rule's `init` functions makes of the initial variables."""
+        offered = {"model": lambda: ModelView(self.objective), "optimizer": lambda: self.full_optimizer(1)}
+        return TO_INIT.call(init, offered, variables)
 
     def traces_its_schedule(self) -> bool:
         """False if, say, there is a Python `if` on the round. The optimiser is then made anew for each round."""
@@ -116,7 +137,7 @@ def compiled(form: Form, room: int, stack: int, summed: bool, alone: bool) -> An
 
 def split(results: Results, summed: bool) -> tuple[Any, Any]:
     """The fields that are summed over clients, and those with a row for each."""
-    names = ("update", "tally") if summed else ("tally",)
+    names = ("update", "tally", "moved") if summed else ("moved",)
     sums = Results(*(field if name in names else None for name, field in zip(Results._fields, results, strict=True)))  # type: ignore[arg-type]
     return sums, results._replace(**dict.fromkeys(names))  # type: ignore[arg-type]
 
@@ -141,8 +162,8 @@ def _train_stack(
 
     sums, rows = split(results, summed)
     update = jax.tree.map(lambda leaf: total_of(leaf, weights), sums.update)
-    tally = jax.tree.map(lambda leaf: total_of(leaf, jnp.ones(1, leaf.dtype)), sums.tally)
-    return sums._replace(update=update, tally=tally), rows
+    tally, moved = jax.tree.map(lambda leaf: total_of(leaf, jnp.ones(1, leaf.dtype)), (sums.tally, sums.moved))
+    return sums._replace(update=update, tally=tally, moved=moved), rows
 
 
 def _train_client(
@@ -155,18 +176,22 @@ def _train_client(
     lane: Lane,
     memory: Memory,
 ) -> Results:
-    client = TracedClient(program, memory.optimizers, store, common, lane, room)
-    outcome = program.rule.run(client, variable_trees.overlay(variables, memory.private), memory.rule, total)
+    start = overlay(variables, memory.private)
+    client = TracedClient(program, start, memory.optimizers, store, common, lane, room)
+    outcome = program.rule.run(client, start, memory.rule, total)
     if not (isinstance(outcome, tuple) and len(outcome) == 4 and isinstance(outcome[0], Fit)):
-        raise InputError("a local rule must return (fit, memory, report, tally), with the fit from client.train")
+        raise InputError("a local rule must return Outcome(fit, memory, report, tally), with the fit from client.train")
     fit, remembered, report, tally = outcome
-    after, before = (variable_trees.shared(v, program.private_layers) for v in (fit.variables, variables))
+    if jax.tree.map(jnp.shape, fit.variables) != jax.tree.map(jnp.shape, start):
+        raise InputError("the fit that a local rule returns must hold the whole model, shaped as it was received")
+    after, before = program.shared(fit.variables), program.shared(variables)
+    move = optax.tree.sub(fit.variables["params"], start["params"]) if program.measures_movement else None
     squared = [loss for own, loss in sorted(client.squared_losses, key=lambda pair: pair[0].loss is fit.loss)]
     return Results(
         update=jax.tree.map(lambda v, w: v.astype(jnp.float32) - w.astype(jnp.float32), after, before),
         memory=Memory(
             _like(memory.rule, remembered, "memory", "init"),
-            variable_trees.private(fit.variables, program.private_layers),
+            variable_trees.within(fit.variables, program.private_layers),
             tuple(client.optimizer_states) if program.keep_optimizer else (),
         ),
         report=jax.tree.map(jnp.asarray, report),
@@ -175,6 +200,8 @@ def _train_client(
         squared_loss=squared[-1] if squared else None,
         finite=all_finite((fit.variables, fit.loss, remembered)),
         passes=client.passes,
+        squared_move=move and optax.tree.norm(move, squared=True),
+        moved=optax.tree.scale(lane.weight, move),
     )
 
 

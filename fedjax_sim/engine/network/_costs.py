@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedjax_sim.algorithms.local_rule import Tree
 from fedjax_sim.engine.executor._batches import MOST_STEPS, Batching
-from fedjax_sim.engine.executor._client import Passes
+from fedjax_sim.engine.executor._passes import FORWARD, ROUNDING, TRAINING, Pass, Passes
 from fedjax_sim.engine.executor._program import Results
 from fedjax_sim.engine.variable_trees import count
 
 VALUE_BYTES = 4
-FORWARD_SHARE = 1 / 3  # of the work of training on a row
+FORWARD_SHARE = FORWARD / TRAINING  # of the work of training on a row
 
 
 class Sizes(NamedTuple):
@@ -21,10 +22,10 @@ class Sizes(NamedTuple):
     more_up: int = 0
 
     @classmethod
-    def of(cls, results: Results, reported_losses: int) -> "Sizes":
+    def of(cls, results: Results, broadcast: Tree, reported_losses: int) -> "Sizes":
         """The tally goes up, and the total that it adds to comes down."""
-        values = count(results.update), count(results.tally), count((results.tally, results.report)) + reported_losses
-        return cls(*(VALUE_BYTES * number for number in values))
+        down, up = count((results.tally, broadcast)), count((results.tally, results.report)) + reported_losses
+        return cls(*(VALUE_BYTES * number for number in (count(results.update), down, up)))
 
 
 class Work(NamedTuple):
@@ -42,17 +43,19 @@ class Work(NamedTuple):
         return np.minimum(self.batching.steps_of(self.sizes[clients]), np.where(limit > 0, limit, MOST_STEPS))
 
     def longest_pass(self, clients: np.ndarray) -> np.ndarray:
-        return np.max(self._whole_passes(clients), axis=0)
+        return np.max([self._whole_steps(one, clients) for one in self.passes.training], axis=0)
 
     def rows(self, clients: np.ndarray, limit: np.ndarray) -> np.ndarray:
         """Every real row of every training pass, and a share of those of each forward pass."""
         sizes, per_epoch = self.sizes[clients], self.steps_per_epoch(clients)
         rows = self.passes.forward * FORWARD_SHARE * sizes
-        for steps in self._whole_passes(clients):
+        for one in self.passes.training:
+            steps = self._whole_steps(one, clients)
             epochs, rest = np.divmod(np.where(limit > 0, np.minimum(steps, limit), steps), per_epoch)
-            rows = rows + epochs * sizes + rest * self.batching.size
+            rows = rows + one.work * epochs * sizes + one.work * rest * self.batching.size
         return rows
 
-    def _whole_passes(self, clients: np.ndarray) -> list[np.ndarray]:
-        usual, per_epoch = self.batching.steps_of(self.sizes[clients]), self.steps_per_epoch(clients)
-        return [usual if epochs is None else epochs * per_epoch for epochs in self.passes.epochs]
+    def _whole_steps(self, one: Pass, clients: np.ndarray) -> np.ndarray:
+        if one.epochs is not None:
+            return np.ceil(one.epochs * self.steps_per_epoch(clients) - ROUNDING).astype(int)
+        return self.batching.steps_of(self.sizes[clients]) if one.steps is None else np.full(len(clients), one.steps)

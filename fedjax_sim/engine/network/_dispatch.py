@@ -148,15 +148,15 @@ class Dispatch:
             self._ended.append((jobs, fate, self.clock))
             self.bytes_up += int(jobs.bytes_up.sum()) if fate in _ARRIVE else 0
 
-    def _charge_probe(self, clients: np.ndarray, rows: np.ndarray) -> None:
-        """Each client is sent the model once, goes over `rows` of its own, and answers with a number."""
+    def _charge_probe(self, clients: np.ndarray, rows: np.ndarray, values: int = 1) -> None:
+        """Each client is sent the model once, does the work of training on `rows`, and answers with some values."""
         is_new = ~np.isin(clients, self._probed)
         self._probed = np.union1d(self._probed, clients)
         self.bytes_down += len(np.unique(clients[is_new])) * self._sizes.model
-        self.bytes_up += len(clients) * VALUE_BYTES
+        self.bytes_up += len(clients) * values * VALUE_BYTES
         if self._fleet:
             self.clock += int(
-                self._fleet.duration(clients, is_new * self._sizes.model, rows * FORWARD_SHARE, VALUE_BYTES).max()
+                self._fleet.duration(clients, is_new * self._sizes.model, rows, values * VALUE_BYTES).max()
             )
 
     def _timed(self, jobs: Jobs) -> Jobs:

@@ -32,9 +32,9 @@ def of_server(update: Variables, variables: Variables, attacked: bool) -> str:
     return f"the server's step made {_not_finite(variables)} infinite or NaN; try a lower server learning rate"
 
 
-def of_protocol(model: Variables) -> str | None:
+def of_part(who: str, model: Variables) -> str | None:
     array = _not_finite(model)
-    return array and f"the protocol made {array} infinite or NaN"
+    return array and f"{who} made {array} infinite or NaN"
 
 
 def of_variances(variables: Variables, layers: Sequence[Layer], attacked: bool) -> str | None:

@@ -1,22 +1,18 @@
 """Calling a selector, and checking the cohort that it returns."""
 
 import inspect
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from fedjax_sim import _random
-from fedjax_sim._calling import SELECTOR_ARGUMENTS, named, required, unbound
-from fedjax_sim._errors import InputError, unknown
+from fedjax_sim._calling import TO_SELECTORS, Offered, unbound
+from fedjax_sim._errors import InputError
 from fedjax_sim._options import annotations_of
 from fedjax_sim.algorithms import aggregation
 from fedjax_sim.algorithms.local_rule import Tree
 from fedjax_sim.algorithms.selectors import Selector, StatefulSelector
-
-Offered = Mapping[str, Callable[[], Any]]
-"""What a selector may ask for by name, each computed only if it does."""
 
 
 def random_key(seed: int, purpose: str, *position: int) -> jax.Array:
@@ -41,10 +37,7 @@ class CheckedSelector:
         pair: Any = selector if self._has_state else (lambda clients: None, selector)
         self._init, self._select = pair
         self._sizes, self._seed = sizes, seed
-        for name in required(self._select)[self._has_state :]:
-            if name not in SELECTOR_ARGUMENTS:
-                raise unknown("selector argument", name, SELECTOR_ARGUMENTS)
-        self.asks = named(self._select, SELECTOR_ARGUMENTS)
+        self.asks = TO_SELECTORS.checked(self._select, int(self._has_state))
         # A trial shows the cohort's size, and any fault, before a model exists.
         unseen, never = np.full(len(sizes), np.inf, np.float32), np.zeros(len(sizes), int)
         made_up = {"available": never == 0, "over_selection": 1, "job_seconds": never + 1.0, "last_round": never}

@@ -1,4 +1,4 @@
-"""The server's work on a stack of updates: attack, aggregate, step.
+"""The server's work on a stack of updates: aggregate and step. It also says what its parts may ask for.
 
 Aggregators are called eagerly. A round's few array operations gain nothing from compilation, and this way one
 written with NumPy, a Python `if` or a `print` needs no special treatment.
@@ -14,38 +14,71 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from fedjax_sim._calling import TO_FINISH, Offered
+from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms import Algorithm, Attack, aggregation, optimizers
+from fedjax_sim.algorithms.aggregation import Defence, DefenceState, Logs
+from fedjax_sim.algorithms.aggregators import mean
 from fedjax_sim.algorithms.displacement import displacement
 from fedjax_sim.algorithms.local_rule import Tree, Variables
+from fedjax_sim.algorithms.model import overlay
 from fedjax_sim.algorithms.numbers import Form, take_numbers
 from fedjax_sim.engine._federation import Federation
+from fedjax_sim.engine._side_jobs import SideJobs
 from fedjax_sim.engine.compiling import jit
 from fedjax_sim.engine.executor._program import Program, all_finite
+from fedjax_sim.engine.server._attacking import as_updates
 from fedjax_sim.engine.server._selection import random_key
+from fedjax_sim.engine.task.model_view import ModelView
+
+# A defence that asks for one of these judges updates of the model, and cannot judge anything else.
+_OF_UPDATES_ONLY = {"reports", "steps", "variables", "learning_rate", "model", "server_rows", "train_on_server"}
 
 
 def needs_stack(algorithm: Algorithm, attack: Attack) -> bool:
     """Whether the server looks at single updates; if not, their mean is summed as groups finish."""
-    return algorithm.replaces("aggregator") or algorithm.replaces("preaggregator") or attack.send is not None
+    finish = algorithm.server_rule and algorithm.server_rule.finish
+    replaced = algorithm.replaces("aggregator") or algorithm.replaces("preaggregator")
+    return replaced or attack.send is not None or bool(finish and "updates" in TO_FINISH.asked_by(finish, 2))
 
 
 class Uploads(NamedTuple):
     """What arrived, with a row for each job. `nonce` sets the random keys of this aggregation apart."""
 
     clients: np.ndarray
-    steps: np.ndarray
-    updates: Variables
-    reports: Tree
     nonce: tuple[int, ...]
+    steps: Any = None
+    updates: Any = None
+    reports: Tree = None
+    tallies: Tree = None
 
 
 @dataclass(frozen=True)
 class Server:
     algorithm: Algorithm
-    attack: Attack
     program: Program
     federation: Federation
+    side_jobs: SideJobs
     seed: int
+
+    @functools.cached_property
+    def defence(self) -> Defence:
+        return aggregation.defence_of(self.algorithm.preaggregator, self.algorithm.aggregator)
+
+    @functools.cached_property
+    def guard(self) -> Defence | None:
+        """The defence, for all else that the server averages. A method's own aggregator is none."""
+        guard = self.defence._replace(rule=mean) if "aggregator" in self.algorithm.fixed else self.defence
+        return None if guard == Defence((), mean) else guard
+
+    @functools.cached_property
+    def unguarded_for(self) -> set[str]:
+        """The arguments that keep the defence from judging anything but updates."""
+        return self.guard.asks & _OF_UPDATES_ONLY if self.guard else set()
+
+    @property
+    def guards(self) -> bool:
+        return bool(self.guard and not self.unguarded_for)
 
     def weights(self, clients: np.ndarray) -> np.ndarray:
         weights = self.federation.weights[clients]
@@ -55,39 +88,83 @@ class Server:
         state = self.algorithm.server.init(model.get("params", {}))
         return optimizers.with_own_keys(state, lambda: random_key(self.seed, "server"))
 
-    def initial_aggregator(self, model: Variables) -> Tree:
-        return aggregation.initial_state(self.algorithm.aggregator, model, len(self.federation.sizes))
+    def first_rule_state(self, variables: Variables) -> Tree:
+        rule = self.algorithm.server_rule
+        state = rule and self.program.first(rule.init, self.program.shared(variables))
+        return aggregation.storable(state, "the server rule")
 
-    def attacked(self, uploads: Uploads) -> Variables:
-        """The updates, once any attackers among their clients have replaced theirs."""
-        if not (
-            self.attack.send and uploads.updates and (malicious := self.federation.attackers[uploads.clients]).any()
-        ):
-            return uploads.updates
-        key = random_key(self.seed, "attack", *uploads.nonce)
-        sent = self.attack.send(jax.device_put(uploads.updates), malicious, key)
-        return aggregation.shaped_like(uploads.updates, sent, "the attack")
+    def first_rule_shapes(self, shapes: Variables) -> Tree:
+        state = self.first_rule_state(jax.tree.map(lambda leaf: np.ones(leaf.shape, leaf.dtype), shapes))
+        return jax.eval_shape(lambda: state)
 
-    def aggregate(self, model: Variables, uploads: Uploads, state: Tree) -> tuple[Variables, Tree, dict[str, Any]]:
-        """Returns the update, the aggregator's next state and its logs."""
-        if not uploads.updates:  # every layer is private
-            return {}, state, {}
-        round, params = uploads.nonce[0], self.program.objective.network.shapes["params"]
-        extras: aggregation.Extras = {
+    def offers(self, model: Variables, uploads: Uploads, whole: Variables | None, purpose: str) -> dict[str, Any]:
+        """What a part may ask for. `whole` has the frozen layers; it is None in a rehearsal, which trains nothing."""
+        round, shapes = uploads.nonce[0], self.program.objective.network.shapes
+
+        def train_on_server(variables: Variables) -> Variables:
+            if whole is None:
+                return jax.tree.map(lambda leaf: 2 * leaf, variables)
+            return self.program.shared(self.side_jobs.train_on_server(overlay(whole, variables), round))
+
+        def checked_training() -> Callable[[Variables], Variables]:
+            if self.program.private_layers:
+                raise InputError("the server cannot train a model of which some layers stay on the clients")
+            _ = self.side_jobs.server  # which refuses a run that gives the server no rows
+            return _remembering(train_on_server)
+
+        def server_rows() -> Any:
+            if whole is not None:
+                return self.side_jobs.server_rows
+            shapes = self.side_jobs.server_row_shapes
+            return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+
+        return {
             "ids": uploads.clients.copy,
-            "reports": lambda: jax.device_put(uploads.reports),
-            "key": lambda: random_key(self.seed, "aggregator", *uploads.nonce),
             "sizes": lambda: self.federation.sizes[uploads.clients],
-            "steps": uploads.steps.copy,
+            "weights": lambda: jax.device_put(self.weights(uploads.clients)),
+            "steps": lambda: uploads.steps.copy(),
+            "reports": lambda: jax.device_put(uploads.reports),
+            "updates": lambda: jax.device_put(uploads.updates),
+            "key": lambda: random_key(self.seed, purpose, *uploads.nonce),
             "round": lambda: round,
-            "variables": lambda: jax.device_put(model),
-            "learning_rate": lambda: float(displacement(self.program.bare_optimizer(round), params)),
+            "variables": functools.cache(lambda: jax.device_put(model)),
+            "optimizer": lambda: self.program.full_optimizer(round),
+            "learning_rate": functools.cache(
+                lambda: float(displacement(self.program.bare_optimizer(round), shapes["params"]))
+            ),
+            "server_learning_rate": lambda: self._rate(model),
+            "batch_size": lambda: self.side_jobs.batching.size,
+            "model": lambda: ModelView(self.program.objective),
+            "server_rows": server_rows,
+            "train_on_server": functools.cache(checked_training),
         }
-        updates, weights = jax.device_put((uploads.updates, self.weights(uploads.clients)))
-        if self.algorithm.preaggregator:
-            mixed = aggregation.call(self.algorithm.preaggregator, extras, updates, weights)
-            updates = jax.device_put(aggregation.shaped_like(updates, mixed, "the preaggregator"))
-        return aggregation.aggregate(self.algorithm.aggregator, updates, weights, state, extras)
+
+    def aggregate(
+        self, updates: Variables, clients: np.ndarray, state: DefenceState, offered: Offered
+    ) -> tuple[Variables, DefenceState, Logs]:
+        """Returns the update, the next state of the defence, and its logs."""
+        if not updates:  # every layer is private
+            return {}, state, {}
+        return self.defence.apply(jax.device_put(updates), jax.device_put(self.weights(clients)), state, offered)
+
+    def average(self, rows: Tree, model: Variables, uploads: Uploads) -> Tree:
+        """The weighted mean of what clients sent beside their updates, or what the defence makes of it afresh."""
+        weights, rows = self.weights(uploads.clients), jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), rows)
+        if any(leaf.shape[:1] != weights.shape for leaf in jax.tree.leaves(rows)):
+            raise InputError(f"average takes a tree with a row for each of the cohort's {len(weights)} clients")
+        if not (self.guard and self.guards):
+            return mean(rows, jnp.asarray(weights))
+        updates = as_updates(rows, model, len(weights))
+        state = self.guard.init(jax.tree.map(lambda leaf: np.zeros_like(leaf[0]), updates), len(self.federation.sizes))
+        offered = self.offers(model, uploads, None, "average")
+        return self.guard.apply(jax.device_put(updates), jax.device_put(weights), state, offered)[0]["params"]
+
+    def _rate(self, model: Variables) -> float:
+        """The server optimiser's first step under a unit update."""
+        zeros, optimizer = jax.tree.map(lambda _: jnp.zeros(()), model["params"]), self.algorithm.server
+        gradient = optax.tree.full_like(zeros, -1)
+        step, _ = optimizers.server_update(optimizer, gradient, optimizer.init(zeros), zeros, jnp.ones(()))
+        return max(map(float, jax.tree.leaves(step)))
 
     def step(self, model: Variables, update: Variables, state: Tree, updates: int) -> tuple[Variables, Tree, bool]:
         """Returns the new model, the optimiser's next state, and whether the model is finite."""
@@ -112,3 +189,15 @@ def _compiled_step(server: Form, scope: object) -> Callable[..., Any]:
         return model, state, all_finite(model)
 
     return jit(step, quick=True)
+
+
+def _remembering(train: Callable[[Variables], Variables]) -> Callable[[Variables], Variables]:
+    """An attacker's trials of a defence would otherwise each train again, from the very same model."""
+    last: list[Variables] = []
+
+    def remembered(variables: Variables) -> Variables:
+        if not last or last[0] is not variables:
+            last[:] = variables, train(variables)
+        return last[1]
+
+    return remembered

@@ -1,16 +1,40 @@
-"""Weiszfeld's steps towards the geometric median of the rows of a float64 matrix."""
+"""Pillutla, Kakade and Harchaoui (2022). Robust aggregation for federated learning: Weiszfeld's steps."""
 
+from typing import Annotated
+
+import jax
 import numpy as np
+from pydantic import Field
+
+from fedjax_sim._options import checked
+from fedjax_sim.algorithms.defences._cohort import Cohort, average, median_of, weighs_equally
+from fedjax_sim.algorithms.local_rule import Tree
 
 _SLOPE = 1e-6  # of the weighted mean distance. It has no unit, so it serves updates of any size
 _MOST_STEPS = 1000
 
 
-def average(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return np.einsum("m,mp->p", weights / weights.sum(), rows)  # not BLAS, whose bits can depend on its threads
+@weighs_equally("by default")
+@checked
+def geometric_median(
+    updates: Tree, weights: jax.Array, *, iterations: Annotated[int, Field(ge=1, le=10_000)] | None = None
+) -> Tree:
+    """The point with the least summed distance to the updates (Pillutla et al. 2022).
+
+    With `iterations` it is the paper's approximation: that many of Weiszfeld's steps from the mean.
+    """
+    rows, shares, _, unflatten = Cohort.of(updates, weights)
+    finite = np.isfinite(rows).all(axis=1)
+    if not finite.any():
+        return unflatten(rows[0])
+    rows, shares = rows[finite], shares[finite]
+    if iterations:
+        return unflatten(_from_the_mean(rows.astype(np.float64), shares, iterations))
+    start = median_of(rows)  # which no minority can drag away
+    return unflatten(_converged(rows.astype(np.float64), shares, start))
 
 
-def from_the_mean(rows: np.ndarray, weights: np.ndarray, steps: int) -> np.ndarray:
+def _from_the_mean(rows: np.ndarray, weights: np.ndarray, steps: int) -> np.ndarray:
     """A fixed number of smoothed steps (Pillutla et al. 2022). The farther an outlier, the more of it is left."""
     point = average(rows, weights)
     for _ in range(steps):
@@ -18,7 +42,7 @@ def from_the_mean(rows: np.ndarray, weights: np.ndarray, steps: int) -> np.ndarr
     return point
 
 
-def converged(rows: np.ndarray, weights: np.ndarray, start: np.ndarray) -> np.ndarray:
+def _converged(rows: np.ndarray, weights: np.ndarray, start: np.ndarray) -> np.ndarray:
     """Step from `start` until no direction lowers the summed distance."""
     weights, point, tried = weights / weights.sum(), start, set()
     for _ in range(_MOST_STEPS):

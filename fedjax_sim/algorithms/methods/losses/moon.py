@@ -32,7 +32,7 @@ def _run(mu: jax.Array, temperature: float, client: Client, w: Variables, memory
     # Both models are frozen for the round, so their representations are computed once.
     direction = unit(client.features(memory["previous"])) - unit(client.features(w))
     fit = client.train(w, penalty, per_example=direction)
-    return fit, {"previous": fit.variables, "has_trained": jnp.array(True)}, None, None
+    return Outcome(fit, memory={"previous": fit.variables, "has_trained": jnp.array(True)})
 
 
 @checked

@@ -13,7 +13,7 @@ from fedjax_sim.algorithms.local_rule import Client, LocalRule, Outcome, Tree, V
 
 
 def _run(client: Client, w: Variables, memory: Tree, total: Tree) -> Outcome:
-    return client.train(w), memory, client.loss(w), None
+    return Outcome(client.train(w), report=client.loss(w))
 
 
 @checked

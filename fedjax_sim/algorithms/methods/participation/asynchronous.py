@@ -5,9 +5,9 @@ from typing import Literal, Unpack
 import optax
 
 from fedjax_sim._options import Count, Fraction, NonNegative, Positive, Whole, checked
-from fedjax_sim.algorithms._fedprox import proximal_rule
 from fedjax_sim.algorithms.algorithm import Algorithm, Parts, with_parts
 from fedjax_sim.algorithms.local_rule import LocalRule
+from fedjax_sim.algorithms.methods.losses.fedprox import proximal_rule
 from fedjax_sim.algorithms.numbers import at_rate
 from fedjax_sim.algorithms.protocols._buffered import Staleness, buffered
 

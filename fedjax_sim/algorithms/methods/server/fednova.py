@@ -9,11 +9,11 @@ from jax.tree_util import Partial
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import NonNegative, checked
-from fedjax_sim.algorithms._fedprox import proximal
 from fedjax_sim.algorithms.aggregators import mean
 from fedjax_sim.algorithms.algorithm import Algorithm, Parts, with_parts
 from fedjax_sim.algorithms.displacement import displacement, require_measurable_rate
 from fedjax_sim.algorithms.local_rule import Client, LocalRule, Outcome, Tree, Variables
+from fedjax_sim.algorithms.methods.losses.fedprox import proximal
 
 _FIXED = {
     **dict.fromkeys(("local", "aggregator"), "FedNova's aggregator rescales each update by the client's reported work"),
@@ -35,7 +35,7 @@ def _run(mu: Any, client: Client, w: Variables, memory: Tree, total: Tree) -> Ou
     fit = client.train(w, None if mu is None else proximal(mu, w["params"]))
     rate = displacement(client.optimizer, w["params"])
     work = displacement(client.optimizer, w["params"], fit.steps, mu=0.0 if mu is None else mu) / rate
-    return fit, memory, jax.numpy.where(rate > 0, work, fit.steps), None  # a schedule may reach a rate of 0
+    return Outcome(fit, report=jax.numpy.where(rate > 0, work, fit.steps))  # a schedule may reach a rate of 0
 
 
 @checked

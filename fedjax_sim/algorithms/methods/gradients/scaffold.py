@@ -20,7 +20,7 @@ def _run(client: Client, w: Variables, control: Tree, server_control: Tree) -> O
     fit = client.train(w, lambda params, *_: tree.vdot(correction, params))
     # The mean uncorrected gradient: the paper's (w − v) / (τη) under SGD, and still a gradient under any optimiser.
     updated = tree.sub(fit.mean_grad, correction)
-    return fit, updated, None, tree.scale(client.weight, tree.sub(updated, control))
+    return Outcome(fit, memory=updated, tally=tree.scale(client.weight, tree.sub(updated, control)))
 
 
 @checked

@@ -21,7 +21,7 @@ def proximal_rule(mu: float) -> LocalRule:
 
 
 def _run(mu: jax.Array, client: Client, w: Variables, memory: Tree, total: Tree) -> Outcome:
-    return client.train(w, proximal(mu, w["params"])), memory, None, None
+    return Outcome(client.train(w, proximal(mu, w["params"])))
 
 
 @checked

@@ -8,9 +8,9 @@ from jax.tree_util import Partial
 from optax import tree
 
 from fedjax_sim._options import Positive, checked
-from fedjax_sim.algorithms._fedprox import proximal
 from fedjax_sim.algorithms.algorithm import Algorithm, Parts, with_parts
 from fedjax_sim.algorithms.local_rule import Client, LocalRule, Outcome, Tree, Variables
+from fedjax_sim.algorithms.methods.losses.fedprox import proximal
 
 _FIXED = {
     **dict.fromkeys(("local", "server"), "FedDyn's server step adds back the drift that its clients accumulate"),
@@ -32,7 +32,7 @@ def _run(lam: jax.Array, objective: str, client: Client, w: Variables, h: Tree, 
     strength = lam / (client.population * client.share) if objective == "size" else lam
     anchor = tree.sub(w["params"], h)
     fit = client.train(w, proximal(strength, anchor))
-    return fit, tree.sub(fit.variables["params"], anchor), None, None
+    return Outcome(fit, memory=tree.sub(fit.variables["params"], anchor))
 
 
 @checked

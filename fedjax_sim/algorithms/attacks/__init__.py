@@ -1,0 +1,1 @@
+"""What attackers do, to try defences against."""

@@ -1,0 +1,1 @@
+"""Methods that change the gradient that a client steps by."""

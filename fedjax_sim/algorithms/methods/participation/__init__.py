@@ -1,0 +1,1 @@
+"""Methods that change who takes part, when, and with whom."""

@@ -1,0 +1,1 @@
+"""Methods that leave each client with a model of its own."""

@@ -1,0 +1,1 @@
+"""Methods whose work is on the server."""

@@ -1,0 +1,34 @@
+"""What the server does beside aggregating: before the jobs go out, and after its step."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+
+from fedjax_sim.algorithms.local_rule import Tree, Variables, no_state
+
+
+class ServerRows(NamedTuple):
+    """The rows of `holdout.server`, in the form that `Model.forward` and `Model.losses` take."""
+
+    inputs: jax.Array
+    labels: jax.Array
+
+
+class ServerRule(NamedTuple):
+    """The server's side of a method, with a state of its own. It is plain Python, called eagerly.
+
+    Each `w` holds the shared layers. `init`, `broadcast` and `finish` name any further arguments that they need.
+
+    Attributes:
+        init: `(w) -> state`: any tree of arrays and numbers that keeps its structure. Checkpoints hold it.
+        broadcast: `(w, state) -> (message, state)`, once the cohort is known. Each job is sent the message, and reads
+            it as `client.received`.
+        finish: `(w, state) -> (w, state)`, after the server's step. The model that it returns is scored and saved.
+        start: `(w, state) -> w`, the model that the next round trains from, if that is not the one that was scored.
+    """
+
+    init: Callable[..., Tree] = no_state
+    broadcast: Callable[..., tuple[Tree, Tree]] | None = None
+    finish: Callable[..., tuple[Variables, Tree]] | None = None
+    start: Callable[[Variables, Tree], Variables] | None = None

@@ -1,0 +1,83 @@
+"""Further rows to score a run on, in the form of its dataset's test rows."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedjax_sim._errors import InputError
+from fedjax_sim.data._npz import read_npz
+from fedjax_sim.data.dataset import Dataset
+from fedjax_sim.data.names import loosely
+from fedjax_sim.data.preprocessing import _read, apply_preprocessing
+from fedjax_sim.data.tables.options import Steps
+
+
+def file(data: Dataset, *, path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """A table with the columns of the run's own or, for other data, a .npz file with `x_test` and `y_test`."""
+    if data.preprocessing is not None:
+        return _from_table(data, data.preprocessing, path)
+    if path.suffix.lower() != ".npz":
+        raise InputError(f"{path}: this run's data is no table, so a test set is a .npz file with x_test and y_test")
+    x, y = read_npz(path.expanduser(), str(path), ("x_test", "y_test")).values()
+    return x, y
+
+
+TEST_SETS = {"file": file}
+
+
+def as_test_set(data: Dataset, given: Any, where: str) -> tuple[np.ndarray, np.ndarray]:
+    """Inputs as `data` stores them, and class numbers or targets, from a pair (inputs, labels) or a dataset."""
+    if isinstance(given, Dataset):
+        if given.preprocessing != data.preprocessing:
+            raise InputError(f"{where} was scaled and encoded by its own rows; give the table itself, or its path")
+        given = given.x_test, np.array(given.class_names, object)[given.y_test] if given.class_names else given.y_test
+    elif isinstance(given, str | Path):
+        given = file(data, path=Path(given))
+    elif isinstance(given, pd.DataFrame) and data.preprocessing is not None:
+        given = _from_table(data, data.preprocessing, given)
+    if not (isinstance(given, tuple | list) and len(given) == 2):
+        raise InputError(f"{where} should be a pair (inputs, labels), a dataset or a path, not {given!r:.60}")
+    x, y = _inputs(data, np.asarray(given[0]), where), np.asarray(given[1])
+    if y.shape not in ((len(x),), (len(x), 1)):
+        raise InputError(f"{where} has {len(x):,} rows, and labels of shape {y.shape}")
+    if data.task == "classification":
+        return x, _class_numbers(data, y.ravel(), where)
+    if y.dtype.kind not in "biuf" or not np.isfinite(y).all():
+        raise InputError(f"{where} has a target that is missing or not a number")
+    return x, y.ravel().astype(np.float32)
+
+
+def _from_table(data: Dataset, recipe: Mapping[str, Any], table: Path | pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Rows without a target cannot be scored, and are left out."""
+    in_words = any(isinstance(name, str | bool) for name in data.class_names)
+    only_target = {**recipe, "columns": {recipe["target"]: "key" if in_words else "number"}, "client_keys": []}
+    y = np.asarray(_read(only_target, table, None, Steps())[recipe["target"]])
+    known = pd.notna(y) & (y != "")
+    return apply_preprocessing(recipe, table)[known], y[known]
+
+
+def _inputs(data: Dataset, x: np.ndarray, where: str) -> np.ndarray:
+    like = data.x_test
+    x = x[..., None] if (*x.shape[1:], 1) == like.shape[1:] else x
+    if x.ndim == 0 or not len(x) or x.shape[1:] != like.shape[1:]:
+        raise InputError(f"{where} needs at least one row of shape {like.shape[1:]}, and its inputs are {x.shape}")
+    if x.dtype.kind not in "biuf" or not np.isfinite(x).all():
+        raise InputError(f"{where} has an input that is missing or not a number")
+    changes_scale = (x.dtype == np.uint8 and x.ndim == 4) if like.dtype.kind == "f" else x.dtype.kind == "f"
+    if changes_scale or (like.dtype.kind != "f" and not np.array_equal(x.astype(like.dtype), x)):
+        raise InputError(f"{where} has inputs of type {x.dtype}, and the run's are stored as {like.dtype}")
+    return x.astype(like.dtype)
+
+
+def _class_numbers(data: Dataset, y: np.ndarray, where: str) -> np.ndarray:
+    codes, labels = pd.factorize(y, use_na_sentinel=False)
+    exact = {name: number for number, name in enumerate(data.class_names)}
+    loose = {loosely(str(name)): number for name, number in exact.items()}
+    numbers = [exact.get(label, loose.get(loosely(str(label)))) for label in labels.tolist()]
+    if None in numbers:
+        strange = labels.tolist()[numbers.index(None)]
+        raise InputError(f"{where} has the label {strange!r}, which is none of the run's: {list(exact)!s:.200}")
+    return np.array(numbers, np.int32)[codes]
