@@ -276,6 +276,7 @@ def test_feddf_moves_towards_its_teachers(trained):
             for make in (optax.adam, optax.rmsprop, optax.adagrad)
         ],
         (a.mime(), {"keep_optimizer": True}, "server's optimiser state"),
+        (a.mime(), {"optimizer": optax.lbfgs()}, "also needs the loss"),
         (a.fedcm(), {"protocol": "buffered"}, "synchronous protocol"),
         (a.feddf(), {}, "holdout.server"),
         (a.fedavg(aggregator=a.fltrust), {}, "holdout.server"),

@@ -4,16 +4,15 @@ from collections.abc import Callable
 from typing import Unpack
 
 import jax
-import jax.numpy as jnp
 import optax
 from optax import GradientTransformation as Optimizer
 from optax import tree
 
+from fedjax_sim._errors import InputError
 from fedjax_sim._options import Positive, checked
 from fedjax_sim.algorithms.algorithm import Algorithm, Parts, with_parts
 from fedjax_sim.algorithms.local_rule import Batch, Client, LocalRule, Outcome, Tree, Variables
 from fedjax_sim.algorithms.numbers import at_rate
-from fedjax_sim.algorithms.optimizers import server_update
 from fedjax_sim.algorithms.server_rule import ServerRule
 
 
@@ -56,8 +55,13 @@ def _init(w: Variables, optimizer: Optimizer) -> Tree:
 
 
 def _require_no_loss(optimizer: Optimizer, params: Tree) -> None:
-    """The server advances the optimiser, and has no loss to give it."""
-    jax.eval_shape(lambda v: server_update(optimizer, v, optimizer.init(v), v, jnp.ones(())), params)
+    try:
+        jax.eval_shape(lambda v: optimizer.update(v, optimizer.init(v), v), params)
+    except TypeError as error:
+        raise InputError(
+            "Mime's server advances the clients' optimiser by a gradient alone, and this one also needs the loss or a "
+            "second gradient; use SGD with momentum, or Adam"
+        ) from error
 
 
 def _recipe(run: Callable, server_rule: ServerRule, rate: float) -> Algorithm:
