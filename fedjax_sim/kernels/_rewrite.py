@@ -6,11 +6,11 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
-from fedjax_sim.kernels._graph import Dataflow
-from fedjax_sim.kernels._swaps import RULES, Swap
-from fedjax_sim.kernels.equations import bodies, evaluate
+from fedjax_sim.kernels._graph import Dataflow, Swap
+from fedjax_sim.kernels._swaps import RULES
+from fedjax_sim.kernels.equations import bodies, evaluate, read
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -49,20 +49,35 @@ def _swaps(jaxpr: Jaxpr) -> dict[int, Swap]:
 def _run(jaxpr: Jaxpr, consts: Sequence[Any], *args: Any) -> list[Any]:
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
 
-    def read(atoms: Sequence[Any]) -> list[Any]:
-        return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
-
-    swaps = _swaps(jaxpr)
-    for eqn in jaxpr.eqns:
-        if swap := swaps.get(id(eqn)):
-            if eqn is swap.replaced[-1]:  # only now are all its inputs known
-                values[eqn.outvars[0]] = swap.compute(*map(jnp.asarray, read(swap.inputs)))
+    for step in _steps(jaxpr):
+        if isinstance(step, Swap):
+            found = step.compute(*map(jnp.asarray, read(values, step.inputs)))
+            values.update(zip(_outputs(step), found if step.outputs else [found], strict=True))
             continue
-        params = eqn.params
-        if eqn.primitive.name in _CONTAINERS:
+        params = step.params
+        if step.primitive.name in _CONTAINERS:
             params = {name: _rewritten(param) for name, param in params.items()}
-        values.update(zip(eqn.outvars, evaluate(eqn, read(eqn.invars), params), strict=True))
-    return read(jaxpr.outvars)
+        values.update(zip(step.outvars, evaluate(step, read(values, step.invars), params), strict=True))
+    return read(values, jaxpr.outvars)
+
+
+def _steps(jaxpr: Jaxpr) -> list[JaxprEqn | Swap]:
+    """The equations and swaps in order, without those that nothing needs any more, such as a swapped norm's sums."""
+    swaps, steps = _swaps(jaxpr), dict[int, JaxprEqn | Swap]()
+    for eqn in jaxpr.eqns:
+        step = swaps.get(id(eqn), eqn)
+        if step is eqn or not set(eqn.outvars).isdisjoint(_outputs(step)):
+            steps.setdefault(id(step), step)
+    needed, kept = set(map(id, jaxpr.outvars)), []
+    for step in reversed(steps.values()):
+        if getattr(step, "effects", None) or not needed.isdisjoint(map(id, _outputs(step))):
+            needed.update(map(id, step.inputs if isinstance(step, Swap) else step.invars))
+            kept.append(step)
+    return kept[::-1]
+
+
+def _outputs(step: JaxprEqn | Swap) -> Sequence[Any]:
+    return step.outputs or step.replaced[-1].outvars if isinstance(step, Swap) else step.outvars
 
 
 def _rewritten(param: Any) -> Any:

@@ -2,30 +2,27 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import operator
+from collections.abc import Callable
+from typing import Any
 
+import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
-from jax.extend.core import JaxprEqn, Literal, Var, primitives
+from jax.extend.core import JaxprEqn, primitives
 
-from fedjax_sim.kernels import _xla, backend, narrow, native
+from fedjax_sim.kernels import _products, _xla, backend, native
 from fedjax_sim.kernels._convolution import convolve, suits_native
 from fedjax_sim.kernels._cropping import cropped, pixels_read
-from fedjax_sim.kernels._graph import Dataflow, dtype_of, is_float32, shape_of, tiling_window
-from fedjax_sim.kernels._relu import is_relu
+from fedjax_sim.kernels._derivatives import run
+from fedjax_sim.kernels._formulas import is_call_of
+from fedjax_sim.kernels._graph import Dataflow, Swap, dtype_of, is_float32, shape_of, tiling_window
+from fedjax_sim.kernels._norm_swaps import normalisation
+from fedjax_sim.kernels._norms import Ending, Rescale
+from fedjax_sim.kernels._recurrence import recurrence
 
 _NARROW = 32  # channels
-_SMALLEST_DENSE = (16, 64, 64)  # batch, inputs, outputs: below these, copying the weights costs more than is saved
-
-
-class Swap(NamedTuple):
-    """`compute(*inputs)` gives the result of the last of `replaced`."""
-
-    replaced: Sequence[JaxprEqn]
-    inputs: Sequence[Var | Literal]
-    compute: Callable[..., Array]
+_SMALLEST_SPARSE = (16, 64, 64)  # rows, columns, depth: below these, finding the zeros costs more than is saved
 
 
 def _convolution(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
@@ -41,28 +38,11 @@ def _convolution(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
     if p["dimension_numbers"].out_spec != (0, rank - 1, *range(1, rank - 1)):  # channels are not last
         return Swap([eqn], eqn.invars, compute)
     chain, bias, tail = graph.layer(eqn)
-    layer, pixels = functools.partial(compute, relu=tail.relu, pool=tail.pool), pixels_read(eqn, graph)
-    return Swap(chain, [x, w, *bias], cropped(layer, pixels, shape_of(chain[-1].outvars[0])) if pixels else layer)
-
-
-def _normalisation(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
-    """`(x − mean) · scale + bias` on images, as Flax's batch, group and instance norms end."""
-    x, centre = eqn.invars
-    if len(shape_of(x)) != 4 or not is_float32(x):
-        return None
-    batch, _, _, channels = shape_of(x)
-    shapes = {(1, 1, 1, channels), (batch, 1, 1, channels)}
-    scale = graph.then(eqn, primitives.mul_p, shapes) if shape_of(centre) in shapes else None
-    shift = scale and graph.then(scale.eqn, primitives.add_p, shapes)
-    if not (scale and shift and (build := backend.resolve().build)):
-        return None
-    tail = graph.tail(shift.eqn)
-
-    def compute(x: Array, *coefficients: Array) -> Array:
-        rows = (jnp.broadcast_to(values.reshape(-1, channels), (batch, channels)) for values in coefficients)
-        return native.rescale(build, tail.relu, tail.pool, x, *rows)
-
-    return Swap([eqn, scale.eqn, shift.eqn, *tail.eqns], [x, centre, scale.operand, shift.operand], compute)
+    result = chain[-1].outvars[0]
+    normalised = not tail.eqns and any(reader.primitive is primitives.sub_p for reader in graph.readers(result))
+    layer = functools.partial(compute, relu=tail.relu, pool=tail.pool, normalised=normalised)
+    pixels = set(p["window_strides"]) == {1} and pixels_read(eqn, graph)  # a stride already skips what it does not read
+    return Swap(chain, [x, w, *bias], cropped(layer, pixels, shape_of(result)) if pixels else layer)
 
 
 def _channel_sums(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
@@ -70,10 +50,7 @@ def _channel_sums(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
     shape = shape_of(eqn.invars[0])
     if len(shape) != 4 or tuple(eqn.params["axes"]) != (0, 1, 2) or not 0 < shape[3] <= _NARROW:
         return None
-    source, through = eqn.invars[0], (primitives.convert_element_type_p, primitives.broadcast_in_dim_p)
-    while (maker := graph.maker(source)) and maker.primitive in through and len(shape_of(maker.invars[0])) == 4:
-        source = maker.invars[0]
-    if dtype_of(source) == np.bool and shape_of(source) == (shape[0], 1, 1, 1):
+    if (source := graph.broadcast_mask(eqn.invars[0])) is not None and shape_of(source) == (shape[0], 1, 1, 1):
         dtype = dtype_of(eqn.outvars[0])
         return Swap([eqn], [source], lambda mask: jnp.full(shape[3], mask.sum() * shape[1] * shape[2], dtype))
     return Swap([eqn], eqn.invars, _xla.channel_sums)
@@ -91,7 +68,7 @@ def _pool(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
 
         def compute(x: Array) -> Array:
             zeros = jnp.zeros((batch, channels), x.dtype)
-            return native.rescale(build, False, True, x, zeros, zeros + 1, zeros)
+            return run(Rescale(build, Ending(pool=True)), x, native.ABSENT, zeros, zeros + 1, zeros)[0]
 
         return Swap([eqn], eqn.invars, compute)
     if math.prod(window) > 16:  # it is unrolled over the window
@@ -99,28 +76,30 @@ def _pool(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
     return Swap([eqn], eqn.invars, lambda x: _xla.max_pool(x, window))
 
 
-def _dense(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
-    """A dense layer with few outputs, or one whose input comes from a ReLU, and so is partly zero."""
-    x, w = map(shape_of, eqn.invars)
-    if (len(x), len(w)) != (2, 2) or eqn.params["dimension_numbers"] != (((1,), (0,)), ((), ())):
-        return None
-    if not is_float32(*eqn.invars, *eqn.outvars) or not (build := backend.resolve().build):
-        return None
-    if x[0] and narrow.suits(w):
-        return Swap([eqn], eqn.invars, functools.partial(narrow.product, build))
-    if np.less((*x, w[1]), _SMALLEST_DENSE).any():
+def _product(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
+    """A dense layer, or one of attention's products. An input that comes from a ReLU is partly zero."""
+    dimensions, shapes = eqn.params["dimension_numbers"], list(map(shape_of, eqn.invars))
+    if not is_float32(*eqn.invars, *eqn.outvars) or not _products.suits_native(dimensions, *shapes):
         return None
     source = graph.maker(eqn.invars[0])
     while source and source.primitive in (primitives.reshape_p, primitives.reduce_window_max_p):
         source = graph.maker(source.invars[0])
-    return Swap([eqn], eqn.invars, functools.partial(native.dense, build)) if is_relu(source) else None
+    large = all(map(operator.ge, _products.sizes(dimensions, *shapes), _SMALLEST_SPARSE))
+    sparse = large and dimensions == _products.MATRICES and is_call_of(jax.nn.relu, source)
+    build = backend.resolve().build
+    return (
+        Swap([eqn], eqn.invars, functools.partial(_products.multiply, build, dimensions, sparse=sparse))
+        if build
+        else None
+    )
 
 
 RULES: dict[Any, Callable[[JaxprEqn, Dataflow], Swap | None]] = {
     primitives.conv_general_dilated_p: _convolution,
     primitives.reduce_window_max_p: _pool,
     primitives.reduce_window_sum_p: _pool,
-    primitives.dot_general_p: _dense,
-    primitives.sub_p: _normalisation,
+    primitives.dot_general_p: _product,
+    primitives.sub_p: normalisation,
+    primitives.scan_p: recurrence,
     primitives.reduce_sum_p: _channel_sums,
 }

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from fedjax_sim.kernels import native
+from fedjax_sim.kernels._convolution import Convolution
 
 LANES = {"avx512": 16, "avx2": 8, "portable": 4}
 _loading = threading.Lock()
@@ -76,8 +77,8 @@ def _check(build: str) -> None:
     """One fused layer on small integers, where it must equal NumPy exactly."""
     x = (np.arange(4 * 4 * 16) % 7 - 3).astype(np.float32).reshape(1, 4, 4, 16)
     w = (np.arange(3 * 3 * 16 * 20) % 11 - 5).astype(np.float32).reshape(3, 3, 16, 20)
-    layer = native.FusedConvolution(build, (1, 1), ((0, 0), (0, 0)), relu=True, pool=True)
-    found = jax.jit(functools.partial(native.conv_layer, layer))(x, w, np.ones(20, np.float32))
+    layer = Convolution(build, (1, 1), ((0, 0), (0, 0)), relu=True, pool=True)
+    (found,), _ = jax.jit(layer.forward)(x, w, np.ones(20, np.float32))
     window = [np.tensordot(x[0, i : i + 3, j : j + 3], w, 3) + 1 for i in range(2) for j in range(2)]
     if not np.array_equal(np.asarray(found).ravel(), np.max(window, axis=0).clip(0)):
         raise ArithmeticError(f"the {build} build gives wrong values")

@@ -1,4 +1,4 @@
-"""`accelerate(fn)` against `fn` itself, which runs on `jax.lax`. Small integers make every sum exact, ties included."""
+"""Convolutions, pools and products under `accelerate`, and how it finds them."""
 
 import re
 
@@ -12,55 +12,19 @@ from hypothesis import strategies as st
 from jax import lax
 
 from fedjax_sim import kernels
+from tests.kernels.comparing import (
+    PATHS,
+    assert_close,
+    assert_same,
+    integers,
+    native_calls,
+    normal,
+    on,
+    quick_jit,
+    with_second_derivatives,
+)
 
-PATHS = ("native", "xla")
 NHWC = ("NHWC", "HWIO", "NHWC")
-
-
-def quick_jit(fn):
-    """Compiling is all that these tests cost."""
-    return jax.jit(fn, compiler_options={"xla_backend_optimization_level": 0})
-
-
-def integers(*shapes, dtype=np.float32):
-    rng = np.random.default_rng(0)
-    return [(rng.integers(-2, 3, shape) * (rng.random(shape) < 0.6)).astype(dtype) for shape in shapes]
-
-
-def with_gradients(fn):
-    def run(*args):
-        y, pull = jax.vjp(fn, *args)
-        return y, pull(jnp.asarray(integers(y.shape)[0], y.dtype))
-
-    return run
-
-
-def on(path, fn):
-    def run(*args):
-        with kernels.using(path):
-            return kernels.accelerate(fn)(*args)
-
-    return run
-
-
-def assert_same(fn, *args, wrap=lambda fn: fn, reference=None):
-    ways = {"lax": reference or fn} | {path: on(path, fn) for path in PATHS}
-    results = quick_jit(lambda *args: {name: with_gradients(wrap(way))(*args) for name, way in ways.items()})(*args)
-    for path in PATHS:
-        for found, wanted in zip(jax.tree.leaves(results[path]), jax.tree.leaves(results["lax"]), strict=True):
-            np.testing.assert_array_equal(found, wanted, err_msg=path, strict=True)
-
-
-def assert_close(fn, *args):
-    wanted = quick_jit(with_gradients(fn))(*args)
-    for path in PATHS:
-        found = quick_jit(with_gradients(on(path, fn)))(*args)
-        for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(wanted), strict=True):
-            assert np.linalg.norm(a - b) <= 1e-5 * np.linalg.norm(b), path  # about 170 roundings of 2⁻²⁴
-
-
-def native_calls(fn, *args):
-    return re.findall(r"target_name=fedjax_sim_(\w+)_\w+", str(jax.make_jaxpr(fn)(*args)))
 
 
 def conv(x, w, strides=(1, 1), padding="VALID", dimension_numbers=NHWC, **options):
@@ -116,6 +80,18 @@ OTHERS = {
     "transposed": (lambda x, w: lax.conv_transpose(x, w, (2, 2), "SAME"), X, W),
     "grouped": (lambda x, w: conv(x, w, (2, 1), feature_group_count=2), X, (3, 2, 2, 6)),
     "depthwise": (lambda x, w: conv(x, w, padding="SAME", feature_group_count=4), X, (3, 3, 1, 8)),
+    "depthwise, strided": (
+        lambda x, w: conv(x, w, (2, 1), ((0, 2), (1, 1)), feature_group_count=21),
+        (2, 7, 8, 21),
+        (5, 3, 1, 21),
+    ),
+    "1x1": (lambda x, w: nn.relu(conv(x, w)), (2, 7, 8, 24), (1, 1, 24, 40)),
+    "5x5 tiles": (lambda x, w: pool(nn.relu(conv(x, w))), (3, 12, 12, 32), (5, 5, 32, 40)),
+    "4x4 tiles, which go into a norm": (lambda x, w: conv(x, w, padding="SAME") - 1, (3, 8, 11, 32), (3, 3, 32, 24)),
+    "dense on a sequence": (jnp.dot, (5, 9, 40), (40, 24)),
+    "attention's scores": (lambda q, k: jnp.einsum("bqhd,bkhd->bhqk", q, k), (2, 40, 3, 24), (2, 36, 3, 24)),
+    "attention's values": (lambda p, v: jnp.einsum("bhqk,bkhd->bqhd", p, v), (2, 3, 40, 36), (2, 36, 3, 24)),
+    "two axes summed in another order": (lambda a, b: jnp.einsum("ijk,kjl->il", a, b), (40, 6, 7), (7, 6, 30)),
     "channels first": (lambda x, w: pool(nn.relu(lax.conv(x, w, (1, 1), "SAME"))), (2, 4, 7, 8), (6, 4, 3, 2)),
     "1-D": (
         lambda x, w: nn.max_pool(nn.relu(conv(x, w, (2,), "SAME", ("NWC", "WIO", "NWC"))), (3,), (3,)),
@@ -164,21 +140,33 @@ def test_other_layers(name):
 @given(st.integers(1, 33), st.integers(128, 150), st.integers(1, 16), st.sampled_from([(0, 0), (None, 0), (0, None)]))
 def test_a_layer_with_few_outputs_alone_and_stacked(batch, inputs, outputs, axes):
     shapes = [(batch, inputs), (inputs, outputs)]
-    assert "fedjax_sim_narrow" in str(jax.make_jaxpr(on("native", jnp.dot))(*integers(*shapes)))
+    assert native_calls(on("native", jnp.dot), *integers(*shapes)) == ["product_forward"]
     assert_same(jnp.dot, *integers(*shapes))
     stacked = [shape if axis is None else (3, *shape) for shape, axis in zip(shapes, axes, strict=True)]
     assert_same(jnp.dot, *integers(*stacked), wrap=lambda fn: jax.vmap(fn, axes))
 
 
-def test_a_layer_with_few_outputs_has_higher_derivatives():
-    def curvature(fn):
-        gradient = jax.grad(lambda x, w: (fn(x, w) ** 2).sum(), (0, 1))
-        along = lambda *args: jax.jvp(gradient, args, args)[1]  # noqa: E731
-        again = jax.grad(lambda *args: sum(part.sum() for part in gradient(*args)), (0, 1))
-        return jax.tree.leaves(quick_jit(lambda *args: (along(*args), again(*args)))(*integers((3, 130), (130, 5))))
+@pytest.mark.parametrize(
+    ("fn", "shapes"),
+    [
+        (jnp.dot, [(3, 130), (130, 5)]),
+        (block, [(1, 4, 4, 2), (2, 2, 2, 3), (3,)]),
+        (lambda x, w: conv(x, w, feature_group_count=2), [(1, 3, 3, 2), (2, 2, 1, 2)]),
+    ],
+    ids=["dense", "convolution", "depthwise"],
+)
+def test_second_derivatives_and_forward_mode(fn, shapes):
+    assert_close(fn, *normal(*shapes), wrap=with_second_derivatives)
 
-    for found, wanted in zip(curvature(on("native", jnp.dot)), curvature(jnp.dot), strict=True):
-        np.testing.assert_array_equal(found, wanted)
+
+def test_a_gradient_for_each_example():
+    def by_example(fn):
+        return jax.vmap(jax.grad(lambda w, x, b: fn(x[None], w, b).sum(), (0, 2)), (None, 0, None))
+
+    x, w, b = integers(X, W, (6,))
+    jax.tree.map(
+        np.testing.assert_array_equal, *(quick_jit(by_example(fn))(w, x, b) for fn in (block, on("native", block)))
+    )
 
 
 def test_pixels_that_nothing_reads_are_not_computed():
@@ -245,7 +233,7 @@ def no_derivative(x, dx):
 )
 def test_a_relu_is_known_by_its_value_and_derivative_and_not_by_its_name(function, fused):
     program = jax.make_jaxpr(on("native", lambda x, w: function(conv(x, w))))(*integers(X, W))
-    assert ("custom_jvp_call" not in str(program)) == fused
+    assert (" max " not in str(program)) == fused
 
 
 def test_jaxs_relu_under_another_derivative_keeps_that_derivative():
@@ -327,20 +315,6 @@ def test_a_stock_model_is_fused_and_agrees_on_floats(kind):
     assert_close(apply, params, x)
 
 
-@pytest.mark.parametrize("norm", [nn.BatchNorm(use_running_average=False), nn.GroupNorm(3)], ids=["batch", "group"])
-def test_flax_norms_are_fused_and_agree_on_floats(norm):
-    rng = np.random.default_rng(0)
-    x, scale, bias = (rng.normal(size=shape).astype(np.float32) for shape in [(4, 6, 7, 6), 6, 6])
-    options = {"mask": (np.arange(4) < 3).reshape(4, 1, 1, 1)} if isinstance(norm, nn.BatchNorm) else {}
-
-    def apply(x, scale, bias):
-        variables = {"params": {"scale": scale, "bias": bias}}
-        return pool(nn.relu(norm.apply(variables, x, **options, mutable=True)[0]))
-
-    assert native_calls(on("native", apply), x, scale, bias) == ["rescale_forward"]
-    assert_close(apply, x, scale, bias)
-
-
 @pytest.mark.parametrize("path", PATHS)
 def test_nan_is_passed_on_and_goes_no_further(path):
     def strict_pool(y):  # XLA's own max-pool drops NaN
@@ -364,13 +338,6 @@ def test_nan_is_passed_on_and_goes_no_further(path):
         np.testing.assert_array_equal(found, wanted)
 
 
-def test_the_xla_path_has_higher_derivatives():
-    def curvature(fn):
-        return quick_jit(jax.hessian(lambda b: (fn(*integers(X, W), b) ** 2).sum()))(*integers((6,)))
-
-    np.testing.assert_array_equal(curvature(on("xla", block)), curvature(block))
-
-
 def compiled_training_loop(apply, params, x):
     def client(params):
         step = lambda _, p: jax.tree.map(jnp.subtract, p, jax.grad(lambda p: apply(p, x).sum())(p))  # noqa: E731
@@ -385,5 +352,6 @@ def test_no_slow_operation_is_left_in_a_training_loop():
     assert slow.search(compiled_training_loop(apply, params, x))
     programs = {path: compiled_training_loop(on(path, apply), params, x) for path in PATHS}
     assert not any(map(slow.search, programs.values()))
-    assert programs["native"].count('target="fedjax_sim_layer_input_gradient') == 1  # none for the images
+    gradients = re.findall(r'= \(f32\[([\d,]+)\].*target="fedjax_sim_layer_gradient', programs["native"])
+    assert sorted(gradients) == ["2,0", "2,16,7,7,16"]  # none for the images
     assert "fedjax_sim_layer" not in programs["xla"]

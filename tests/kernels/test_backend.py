@@ -8,7 +8,8 @@ import pytest
 from jax import lax
 
 from fedjax_sim import InputError, kernels
-from fedjax_sim.kernels import backend, library, native
+from fedjax_sim.kernels import _derivatives, _products, backend, library, native
+from fedjax_sim.kernels._convolution import Convolution
 
 VALID = ((0, 0), (0, 0))
 
@@ -64,10 +65,14 @@ def test_without_the_library_xla_runs_and_says_so_once(not_built, caplog):
 
 
 def test_a_build_that_gives_wrong_values_is_not_used(monkeypatch):
-    right = native.conv_layer
-    monkeypatch.setattr(native, "conv_layer", lambda layer, *arrays: right(layer, *arrays) + 1)
+    right, wrong_builds = native.call, set(library.LANES)
+
+    def call(kernel, build, *arguments):
+        return [result + (build in wrong_builds) for result in right(kernel, build, *arguments)]
+
+    monkeypatch.setattr(native, "call", call)
     assert "gives wrong values" in backend.describe()
-    monkeypatch.setattr(native, "conv_layer", lambda layer, *a: right(layer, *a) + (layer.build != "portable"))
+    wrong_builds.remove("portable")
     library._best.cache_clear()
     assert kernels.active() == "native (portable)"
 
@@ -80,7 +85,7 @@ def test_on_another_device_the_function_is_left_alone(monkeypatch):
 
 def layer_gradients(build):
     def loss(x, w, b):
-        y = native.conv_layer(native.FusedConvolution(build, (1, 1), VALID, relu=True, pool=True), x, w, b)
+        (y,) = _derivatives.run(Convolution(build, (1, 1), VALID, relu=True, pool=True), x, w, b)
         return (y * y).sum()
 
     return jax.jit(jax.grad(loss, (0, 1, 2)))
@@ -123,32 +128,40 @@ def test_denormals_are_flushed_inside_a_kernel():
     """XLA sets this for its threads. Without it, gradients that have decayed slow some processors a hundredfold."""
     tiny = np.full((8, 8), 1e-20, np.float32)
     assert (tiny @ tiny).all()
-    assert not np.asarray(native.dense(library.best().build, tiny, tiny)).view(np.int32).any()
+    assert not np.asarray(_products.Product(library.best().build).forward(tiny, tiny)[0]).view(np.int32).any()
 
 
 def ones(*shape, dtype=np.float32):
     return np.ones(shape, dtype)
 
 
-OPTIONS = np.array([1, 1, 0, 0, 0, 0, 1, 0])
-X, W, Y, ROUTES = ones(1, 4, 4, 2), ones(3, 3, 2, 5), ones(1, 2, 2, 5), ones(1, 2, 2, 5, dtype=np.uint8)
-FLAGS, ROW = {"relu": True, "pool": True}, ones(1, 5)
-MISFITS = {
-    "channels": ("layer_forward", (Y, ROUTES), (X, ones(3, 3, 1, 5), ones(5)), {"options": OPTIONS}),
-    "bias": ("layer_forward", (Y, ROUTES), (X, W, ones(4)), {"options": OPTIONS}),
-    "stride 0": ("layer_forward", (Y, ROUTES), (X, W, ones(5)), {"options": 0 * OPTIONS}),
-    "input size": ("layer_input_gradient", ones(1, 3, 4, 2), (W, Y, ROUTES), {"options": OPTIONS}),
-    "routes": ("layer_weight_gradient", (W, ones(5)), (X, Y, ROUTES[:, :1]), {"options": OPTIONS}),
-    "coefficients": ("rescale_forward", (Y, ROUTES), (ones(1, 4, 4, 5), ROW, ROW, ones(1, 4)), FLAGS),
-    "gradient": ("rescale_gradient", (X, ROW, ROW), (ones(1, 4, 4, 5), ROW, ROW, Y, ROUTES), FLAGS),
-    "depth": ("dense_forward", ones(2, 2), (ones(2, 3), ones(4, 2)), {}),
-    "weights' gradient": ("dense_gradient", (ones(2, 3), ones(2, 2)), (ones(2, 3), ones(3, 2), ones(2, 2)), {}),
-    "rows": ("take_rows", ones(2, 4), (ROUTES, ones(2, dtype=np.int32)), {"width": 5, "factor": np.float32(1)}),
+LAYER, RESCALE = (1, 4, 4, 2, 2, 2, 5, 3, 3, 1, 1, 0, 0, 1, 0, 0), (1, 4, 4, 2, 0, 0, 0)
+X, W, Y, ROUTES, NONE = ones(1, 4, 4, 2), ones(3, 3, 2, 5), ones(1, 2, 2, 5), ones(1, 2, 2, 5, dtype=np.uint8), ones(0)
+TWO, FOUR, EIGHT = ones(2), ones(4), ones(8)
+CALLS = {  # options, results, arguments
+    "layer_forward": (LAYER, [Y, ROUTES], [X, W, ones(5)]),
+    "layer_gradient": (LAYER, [X, W, ones(5)], [X, W, Y, ROUTES]),
+    "depthwise_forward": ((*LAYER[:6], 2, *LAYER[7:]), [EIGHT], [X, ones(18)]),
+    "rescale_forward": (RESCALE, [X, NONE], [X, X, TWO, TWO, TWO]),
+    "norm_forward": ((*RESCALE, 2, 1), [X, NONE, TWO, TWO], [NONE, X, X, TWO, TWO]),
+    "product_gradient": ((2, 2, 4, 0, 0, 1, 0), [EIGHT, EIGHT], [EIGHT, EIGHT, FOUR]),
+    "lstm_forward": ((1, 1, 2), [TWO, TWO, EIGHT], [EIGHT, ones(16), EIGHT, TWO, TWO]),
+    "take_rows": ((4, 5), [ones(2, 5)], [ROUTES, ones(2, dtype=np.int32)]),
 }
 
 
-@pytest.mark.parametrize("name", MISFITS)
-def test_a_kernel_refuses_shapes_that_do_not_fit(name):
-    kernel, results, arrays, attributes = MISFITS[name]
-    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match=r"do not agree|positive strides"):
-        jax.block_until_ready(native.call(kernel, library.best().build, results, *arrays, **attributes))
+@pytest.mark.parametrize("kernel", CALLS)
+def test_a_kernel_refuses_sizes_that_do_not_fit(kernel):
+    def call(options, results, arrays):
+        return jax.block_until_ready(native.call(kernel, library.best().build, options, results, *arrays))
+
+    def longer(arrays, which):
+        return [ones(x.size + 3, dtype=x.dtype) if at == which else x for at, x in enumerate(arrays)]
+
+    options, results, arrays = CALLS[kernel]
+    call(options, results, arrays)
+    misfits = [(options, results, longer(arrays, at)) for at in range(len(arrays))]
+    misfits += [(options, longer(results, at), arrays) for at in range(len(results))]
+    for misfit in [*misfits, ((0, *options[1:]), results, arrays), (options[:-1], results, arrays)]:
+        with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="do not agree"):
+            call(*misfit)

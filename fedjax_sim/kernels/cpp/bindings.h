@@ -1,231 +1,197 @@
-// The entry points that XLA calls. Each checks its shapes, since a kernel trusts them.
+// The entry points that XLA calls. A gradient whose array is empty is not wanted, and is not computed.
 #pragma once
 
-#include <initializer_list>
-
+#include "call.h"
 #include "convolution.h"
-#include "narrow.h"
-#include "product.h"
-#include "rescale.h"
+#include "depthwise.h"
+#include "lstm.h"
+#include "norm.h"
 #include "rows.h"
-#include "xla/ffi/api/ffi.h"
+#include "sparse_product.h"
 
-namespace ffi = xla::ffi;
+constexpr bool kOptional = true;
 
-namespace {
-
-template <size_t kRank>
-using Floats = ffi::Buffer<ffi::F32, kRank>;
-using Routes = ffi::Buffer<ffi::U8, 4>;
-using Shape = ffi::Span<const int64_t>;
-
-bool Positive(Shape shape) {
-  return std::all_of(shape.begin(), shape.end(), [](int64_t size) { return size > 0; });
+static Layer LayerOf(Call& call) {
+  const auto next = [&] { return Size({call.Option()}); };
+  const Layer s = {next(), next(), next(), next(),        next(),        next(),      next(),      next(),
+                   next(), next(), next(), call.Option(), call.Option(), call.Flag(), call.Flag(), call.Flag()};
+  Size({s.batch, s.height, s.width, s.in}), Size({s.batch, s.rows, s.cols, s.out, s.taps_y, s.taps_x, s.in, 4});
+  const Index height = Size({2 * s.rows, s.stride_y}) + s.taps_y, width = Size({2 * s.cols, s.stride_x}) + s.taps_x;
+  Require(Size({height, width, s.in}) < (Index{1} << 31) &&
+          std::max(s.pad_top, s.pad_left) < (1 << 23));  // offsets in an image are 32-bit
+  return s;
 }
 
-ffi::Error GradientMisfit() {
-  return ffi::Error::InvalidArgument("the shapes of an input and its gradient do not agree");
+// Routes exist exactly where some gradients are not passed on.
+template <class T>
+static T* RoutesIf(bool routed, T* routes) {
+  Require(routed == (routes != nullptr));
+  return routes;
 }
 
-template <class Fn>
-ffi::Error Guarded(Fn fn) {
-  try {
-    fn();
-  } catch (const std::bad_alloc&) {
-    return ffi::Error(ffi::ErrorCode::kResourceExhausted, "a kernel has no memory to work in");
+static Output OutputOf(Call& call, Index size, bool routed) {
+  return {call.Out(size), RoutesIf(routed, call.Out<uint8_t>(size, kOptional))};
+}
+
+static Gradient GradientOf(Call& call, Index size, bool routed) {
+  return {call.In(size), RoutesIf(routed, call.In<uint8_t>(size, kOptional)), size};
+}
+
+KERNEL(layer_forward) {
+  const Layer s = LayerOf(call);
+  const float *x = call.In(s.inputs()), *w = call.In(s.patch() * s.out), *b = call.In(s.out, kOptional);
+  LayerForward(s, x, w, b, OutputOf(call, s.outputs(), s.relu || s.pool));
+}
+
+KERNEL(layer_gradient) {
+  const Layer s = LayerOf(call);
+  const float *x = call.In(s.inputs()), *w = call.In(s.patch() * s.out);
+  const Gradient g = GradientOf(call, s.outputs(), s.relu || s.pool);
+  float *dx = call.Out(s.inputs(), kOptional), *dw = call.Out(s.patch() * s.out, kOptional),
+        *db = call.Out(s.out, kOptional);
+  if (dw) LayerWeightGradient(s, x, g, dw, db);
+  else if (db) BiasGradient(s, g, db);
+  if (dx) LayerInputGradient(s, w, g, dx);
+}
+
+KERNEL(depthwise_forward) {
+  const Layer s = LayerOf(call);
+  Require(s.in == s.out);
+  const float *x = call.In(s.inputs()), *w = call.In(s.patch());
+  depthwise::Convolve(s, x, w, call.Out(s.outputs()), false);
+}
+
+KERNEL(depthwise_gradient) {
+  const Layer s = LayerOf(call);
+  Require(s.in == s.out);
+  const float *x = call.In(s.inputs()), *w = call.In(s.patch()), *dy = call.In(s.outputs());
+  float *dx = call.Out(s.inputs(), kOptional), *dw = call.Out(s.patch(), kOptional);
+  if (dw) depthwise::WeightGradient(s, x, dy, dw);
+  if (dx) depthwise::Convolve(s, dy, w, dx, true);
+}
+
+static Rescale RescaleOf(Call& call) {
+  const Rescale s = {call.Option(), call.Option(), call.Option(), call.Option(), call.Flag(), call.Flag(), call.Flag()};
+  Size({s.batch, s.height, s.width, s.channels, s.rows(), s.cols()});
+  return s;
+}
+
+static bool Routed(const Rescale& s) { return s.relu || s.relu6 || s.pool; }
+
+KERNEL(rescale_forward) {
+  const Rescale s = RescaleOf(call);
+  const Index size = s.batch * s.image(), coefficients = s.batch * s.channels;
+  const float *x = call.In(size), *residual = call.In(size, kOptional);
+  const float *centres = call.In(coefficients), *scales = call.In(coefficients), *shifts = call.In(coefficients);
+  RescaleForward(s, x, residual, centres, scales, shifts, OutputOf(call, s.batch * s.result(), Routed(s)));
+}
+
+KERNEL(rescale_gradient) {
+  const Rescale s = RescaleOf(call);
+  const Index size = s.batch * s.image(), coefficients = s.batch * s.channels;
+  const float *x = call.In(size), *centres = call.In(coefficients), *scales = call.In(coefficients);
+  const Gradient g = GradientOf(call, s.batch * s.result(), Routed(s));
+  float *dx = call.Out(size), *d_residual = call.Out(size, kOptional), *d_scales = call.Out(coefficients),
+        *d_shifts = call.Out(coefficients);
+  RescaleGradient(s, x, centres, scales, g, dx, d_residual, d_scales, d_shifts);
+}
+
+static Norm NormOf(Call& call) {
+  Norm s = {RescaleOf(call), Size({call.Option()}), call.Flag(), call.number, nullptr};
+  s.counted = call.In<bool>(s.batch, kOptional);
+  Require(s.channels % s.groups == 0 && (s.across_batch || !s.counted));
+  return s;
+}
+
+KERNEL(norm_forward) {
+  const Norm s = NormOf(call);
+  const Index size = s.batch * s.image(), statistics = s.sets() * s.groups;
+  const float *x = call.In(size), *residual = call.In(size, kOptional), *gamma = call.In(s.channels),
+              *beta = call.In(s.channels);
+  const Output output = OutputOf(call, s.batch * s.result(), Routed(s));
+  NormForward(s, x, residual, gamma, beta, output, {call.Out(statistics), call.Out(statistics)});
+}
+
+KERNEL(norm_gradient) {
+  const Norm s = NormOf(call);
+  const Index size = s.batch * s.image(), statistics = s.sets() * s.groups;
+  const float *x = call.In(size), *gamma = call.In(s.channels);
+  const Statistics<const float> found = {call.In(statistics), call.In(statistics)};
+  const Gradient g = GradientOf(call, s.batch * s.result(), Routed(s));
+  const Statistics<const float> by_statistics = {call.In(statistics), call.In(statistics)};
+  float *dx = call.Out(size), *d_residual = call.Out(size, kOptional), *d_gamma = call.Out(s.channels),
+        *d_beta = call.Out(s.channels);
+  NormGradient(s, x, gamma, found, g, by_statistics, dx, d_residual, d_gamma, d_beta);
+}
+
+// A stack of products, and whether their left operands are mostly zero.
+struct Products : Product {
+  explicit Products(Call& call)
+      : Product{call.Option(), call.Option(), call.Option(), call.Flag(), call.Flag()},
+        count(call.Option()),
+        sparse(call.Flag()) {
+    Size({count, rows, cols, depth});
   }
-  return ffi::Error::Success();
+  void Run(const Product& s, const float* a, const float* b, float* c) const {
+    for (Index n = 0; n < count; n++, a += s.rows * s.depth, b += s.depth * s.cols, c += s.rows * s.cols)
+      sparse ? SparseProduct(s, a, b, c) : DenseProduct(s, a, b, c);
+  }
+  Index count;
+  bool sparse;
+};
+
+KERNEL(product_forward) {
+  const Products s(call);
+  const float *a = call.In(s.count * s.rows * s.depth), *b = call.In(s.count * s.depth * s.cols);
+  s.Run(s, a, b, call.Out(s.count * s.rows * s.cols));
 }
 
-// `options` is (stride y, stride x, padding at the top, bottom, left and right, ReLU, pool).
-template <class Fn>
-ffi::Error WithLayer(Shape x, Shape w, Shape y, Shape routes, int64_t biases, Shape options, Fn fn) {
-  constexpr int64_t kLimit = 1 << 30;  // offsets within an image are 32-bit
-  const auto in_range = [](int64_t option) { return option >= 0 && option < kLimit / 4; };
-  if (options.size() != 8 || !std::all_of(options.begin(), options.end(), in_range) || !options[0] || !options[1])
-    return ffi::Error::InvalidArgument("a convolution takes two positive strides, four paddings and two flags");
-  const Layer s = {x[0],           x[1], x[2],       x[3],       y[1],       y[2],       y[3],
-                   w[0],           w[1], options[0], options[1], options[2], options[4], options[6] != 0,
-                   options[7] != 0};
-  const Index height = s.height + options[2] + options[3], width = s.width + options[4] + options[5],
-              side = s.pool ? 2 : 1;
-  if (!Positive(x) || !Positive(w) || !Positive(y) || !(routes == y) || y[0] != s.batch || w[2] != s.in ||
-      w[3] != s.out || biases != s.out || height < s.taps_y ||
-      s.rows != ((height - s.taps_y) / s.stride_y + 1) / side || width < s.taps_x ||
-      s.cols != ((width - s.taps_x) / s.stride_x + 1) / side)
-    return ffi::Error::InvalidArgument("the shapes of a convolution's input, weights, bias and output do not agree");
-  if (double(height + s.stride_y) * double(width + s.stride_x) * double(s.in) > kLimit / 64)
-    return ffi::Error::InvalidArgument("an image is too large for the convolution kernel");
-  return Guarded([&] { fn(s); });
+KERNEL(product_gradient) {
+  const Products s(call);
+  const Index lefts = s.count * s.rows * s.depth, rights = s.count * s.depth * s.cols;
+  const float *a = call.In(lefts), *b = call.In(rights), *dc = call.In(s.count * s.rows * s.cols);
+  float *da = call.Out(lefts, kOptional), *db = call.Out(rights, kOptional);
+  if (da && s.transpose_a) s.Run({s.depth, s.rows, s.cols, s.transpose_b, true}, b, dc, da);
+  else if (da) s.Run({s.rows, s.depth, s.cols, false, !s.transpose_b}, dc, b, da);
+  if (db && s.transpose_b) s.Run({s.cols, s.depth, s.rows, true, s.transpose_a}, dc, a, db);
+  else if (db) s.Run({s.depth, s.cols, s.rows, !s.transpose_a, false}, a, dc, db);
 }
 
-ffi::Error Forward(Floats<4> x, Floats<4> w, Floats<1> b, ffi::Result<Floats<4>> y, ffi::Result<Routes> routes,
-                   Shape options) {
-  return WithLayer(
-      x.dimensions(), w.dimensions(), y->dimensions(), routes->dimensions(), b.element_count(), options,
-      [&](const Layer& s) {
-        LayerForward(s, x.typed_data(), w.typed_data(), b.typed_data(), {y->typed_data(), routes->typed_data()});
-      });
+static lstm::Shape LstmOf(Call& call) {
+  const lstm::Shape s = {call.Option(), call.Option(), call.Option()};
+  Size({s.steps, s.batch, s.width, 4 * s.width});
+  return s;
 }
 
-ffi::Error InputGradient(Floats<4> w, Floats<4> dy, Routes routes, ffi::Result<Floats<4>> dx, Shape options) {
-  return WithLayer(
-      dx->dimensions(), w.dimensions(), dy.dimensions(), routes.dimensions(), w.dimensions()[3], options,
-      [&](const Layer& s) {
-        LayerInputGradient(s, w.typed_data(), {dy.typed_data(), routes.typed_data(), s.outputs()}, dx->typed_data());
-      });
+KERNEL(lstm_forward) {
+  const lstm::Shape s = LstmOf(call);
+  const float *z = call.In(s.steps * s.gates()), *w = call.In(4 * s.width * s.width), *bias = call.In(4 * s.width);
+  const float *c = call.In(s.state()), *h = call.In(s.state());
+  float *cs = call.Out(s.steps * s.state()), *hs = call.Out(s.steps * s.state()),
+        *gates = call.Out(s.steps * s.gates());
+  lstm::Forward(s, z, w, bias, c, h, cs, hs, gates);
 }
 
-ffi::Error WeightGradient(Floats<4> x, Floats<4> dy, Routes routes, ffi::Result<Floats<4>> dw,
-                          ffi::Result<Floats<1>> db, Shape options) {
-  return WithLayer(x.dimensions(), dw->dimensions(), dy.dimensions(), routes.dimensions(), db->element_count(), options,
-                   [&](const Layer& s) {
-                     LayerWeightGradient(s, x.typed_data(), {dy.typed_data(), routes.typed_data(), s.outputs()},
-                                         dw->typed_data(), db->typed_data());
-                   });
+KERNEL(lstm_gradient) {
+  const lstm::Shape s = LstmOf(call);
+  const Index sequence = s.steps * s.state();
+  const float* w = call.In(4 * s.width * s.width);
+  const lstm::States states = {call.In(s.state()), call.In(s.state()), call.In(sequence), call.In(sequence)};
+  const float *gates = call.In(4 * sequence), *d_cs = call.In(sequence), *d_hs = call.In(sequence);
+  float *dz = call.Out(4 * sequence), *dw = call.Out(4 * s.width * s.width, kOptional), *d_bias = call.Out(4 * s.width);
+  float *dc = call.Out(s.state()), *dh = call.Out(s.state());
+  lstm::Gradient(s, w, states, gates, d_cs, d_hs, dz, dw, d_bias, dc, dh);
 }
 
-template <class Fn>
-ffi::Error WithRescale(Shape x, Shape y, Shape routes, std::initializer_list<Shape> coefficients, bool relu, bool pool,
-                       Fn fn) {
-  const Rescale s = {x[0], x[1], x[2], x[3], relu, pool};
-  const auto fits = [&](Shape shape) { return shape[0] == s.batch && shape[1] == s.channels; };
-  if (!Positive(y) || !(routes == y) || y[0] != s.batch || y[1] != s.rows() || y[2] != s.cols() || y[3] != s.channels ||
-      !std::all_of(coefficients.begin(), coefficients.end(), fits))
-    return ffi::Error::InvalidArgument("the shapes of a rescaling's input, coefficients and output do not agree");
-  return Guarded([&] { fn(s); });
+KERNEL(take_rows) {
+  const Index stored = call.Option(), width = call.Option();
+  const uint8_t* x = call.In<uint8_t>(Size({stored, width}));
+  const Index wanted = call.NextSize();
+  const int32_t* indices = call.In<int32_t>(wanted);
+  if (wanted) TakeRows({stored, width, wanted}, x, indices, call.number, call.Out(Size({wanted, width})));
 }
-
-ffi::Error Rescaled(Floats<4> x, Floats<2> centres, Floats<2> scales, Floats<2> shifts, ffi::Result<Floats<4>> y,
-                    ffi::Result<Routes> routes, bool relu, bool pool) {
-  return WithRescale(x.dimensions(), y->dimensions(), routes->dimensions(),
-                     {centres.dimensions(), scales.dimensions(), shifts.dimensions()}, relu, pool,
-                     [&](const Rescale& s) {
-                       RescaleForward(s, x.typed_data(), centres.typed_data(), scales.typed_data(), shifts.typed_data(),
-                                      {y->typed_data(), routes->typed_data()});
-                     });
-}
-
-ffi::Error RescaledGradient(Floats<4> x, Floats<2> centres, Floats<2> scales, Floats<4> dy, Routes routes,
-                            ffi::Result<Floats<4>> dx, ffi::Result<Floats<2>> d_scales, ffi::Result<Floats<2>> d_shifts,
-                            bool relu, bool pool) {
-  if (!(dx->dimensions() == x.dimensions())) return GradientMisfit();
-  return WithRescale(x.dimensions(), dy.dimensions(), routes.dimensions(),
-                     {centres.dimensions(), scales.dimensions(), d_scales->dimensions(), d_shifts->dimensions()}, relu,
-                     pool, [&](const Rescale& s) {
-                       RescaleGradient(s, x.typed_data(), centres.typed_data(), scales.typed_data(),
-                                       {dy.typed_data(), routes.typed_data(), s.outputs()}, dx->typed_data(),
-                                       d_scales->typed_data(), d_shifts->typed_data());
-                     });
-}
-
-template <class Fn>
-ffi::Error WithDense(Shape x, Shape w, Shape y, Fn fn) {
-  if (!Positive(x) || !Positive(w) || x[1] != w[0] || y[0] != x[0] || y[1] != w[1])
-    return ffi::Error::InvalidArgument("the shapes of a dense layer's input, weights and output do not agree");
-  return Guarded([&] { fn(x[0], w[0], w[1]); });
-}
-
-ffi::Error Dense(Floats<2> x, Floats<2> w, ffi::Result<Floats<2>> y) {
-  return WithDense(x.dimensions(), w.dimensions(), y->dimensions(), [&](Index batch, Index in, Index out) {
-    SparseProduct({batch, out, in, false, false}, x.typed_data(), w.typed_data(), y->typed_data());
-  });
-}
-
-ffi::Error DenseGradient(Floats<2> x, Floats<2> w, Floats<2> dy, ffi::Result<Floats<2>> dx, ffi::Result<Floats<2>> dw) {
-  if (!(dx->dimensions() == x.dimensions() && dw->dimensions() == w.dimensions())) return GradientMisfit();
-  return WithDense(x.dimensions(), w.dimensions(), dy.dimensions(), [&](Index batch, Index in, Index out) {
-    SparseProduct({batch, in, out, false, true}, dy.typed_data(), w.typed_data(), dx->typed_data());
-    SparseProduct({in, out, batch, true, false}, x.typed_data(), dy.typed_data(), dw->typed_data());
-  });
-}
-
-// A stack of layers. XLA gives the weights' shape as (in, out), and is asked to lay them out transposed.
-template <class Fn>
-ffi::Error WithNarrow(Shape x, Shape w, Shape y, Fn fn) {
-  if (!Positive(x) || !Positive(w) || x[2] < kPanel || w[0] != x[0] || w[1] != x[2] || y[0] != x[0] || y[1] != x[1] ||
-      y[2] != w[2])
-    return ffi::Error::InvalidArgument("the shapes of a narrow layer's input, weights and output do not agree");
-  const NarrowLayer s = {x[1], x[2], w[2]};
-  for (Index n = 0; n < x[0]; n++) fn(s, n * s.batch * s.in, n * s.in * s.out, n * s.batch * s.out);
-  return ffi::Error::Success();
-}
-
-ffi::Error NarrowOutput(Floats<3> x, Floats<3> w, ffi::Result<Floats<3>> y) {
-  return WithNarrow(x.dimensions(), w.dimensions(), y->dimensions(), [&](NarrowLayer s, Index i, Index j, Index k) {
-    NarrowForward(s, x.typed_data() + i, w.typed_data() + j, y->typed_data() + k);
-  });
-}
-
-ffi::Error NarrowGradient(Floats<3> x, Floats<3> dy, ffi::Result<Floats<3>> dw) {
-  return WithNarrow(x.dimensions(), dw->dimensions(), dy.dimensions(), [&](NarrowLayer s, Index i, Index j, Index k) {
-    NarrowWeightGradient(s, x.typed_data() + i, dy.typed_data() + k, dw->typed_data() + j);
-  });
-}
-
-ffi::Error Take(ffi::Buffer<ffi::U8> x, ffi::Buffer<ffi::S32> indices, ffi::Result<ffi::Buffer<ffi::F32>> y,
-                int64_t width, float factor) {
-  const Index bytes = x.element_count(), wanted = indices.element_count();
-  if (width < 1 || bytes < width || Index(y->element_count()) != wanted * width)
-    return ffi::Error::InvalidArgument("the shapes of the stored rows, the indices and the batch do not agree");
-  TakeRows({bytes / width, width, wanted}, x.typed_data(), indices.typed_data(), factor, y->typed_data());
-  return ffi::Error::Success();
-}
-
-}  // namespace
 
 #pragma GCC visibility push(default)
-
-XLA_FFI_DEFINE_HANDLER_SYMBOL(
-    layer_forward, Forward,
-    ffi::Ffi::Bind().Arg<Floats<4>>().Arg<Floats<4>>().Arg<Floats<1>>().Ret<Floats<4>>().Ret<Routes>().Attr<Shape>(
-        "options"));
-XLA_FFI_DEFINE_HANDLER_SYMBOL(
-    layer_input_gradient, InputGradient,
-    ffi::Ffi::Bind().Arg<Floats<4>>().Arg<Floats<4>>().Arg<Routes>().Ret<Floats<4>>().Attr<Shape>("options"));
-XLA_FFI_DEFINE_HANDLER_SYMBOL(
-    layer_weight_gradient, WeightGradient,
-    ffi::Ffi::Bind().Arg<Floats<4>>().Arg<Floats<4>>().Arg<Routes>().Ret<Floats<4>>().Ret<Floats<1>>().Attr<Shape>(
-        "options"));
-XLA_FFI_DEFINE_HANDLER_SYMBOL(rescale_forward, Rescaled,
-                              ffi::Ffi::Bind()
-                                  .Arg<Floats<4>>()
-                                  .Arg<Floats<2>>()
-                                  .Arg<Floats<2>>()
-                                  .Arg<Floats<2>>()
-                                  .Ret<Floats<4>>()
-                                  .Ret<Routes>()
-                                  .Attr<bool>("relu")
-                                  .Attr<bool>("pool"));
-XLA_FFI_DEFINE_HANDLER_SYMBOL(rescale_gradient, RescaledGradient,
-                              ffi::Ffi::Bind()
-                                  .Arg<Floats<4>>()
-                                  .Arg<Floats<2>>()
-                                  .Arg<Floats<2>>()
-                                  .Arg<Floats<4>>()
-                                  .Arg<Routes>()
-                                  .Ret<Floats<4>>()
-                                  .Ret<Floats<2>>()
-                                  .Ret<Floats<2>>()
-                                  .Attr<bool>("relu")
-                                  .Attr<bool>("pool"));
-XLA_FFI_DEFINE_HANDLER_SYMBOL(dense_forward, Dense,
-                              ffi::Ffi::Bind().Arg<Floats<2>>().Arg<Floats<2>>().Ret<Floats<2>>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(
-    dense_gradient, DenseGradient,
-    ffi::Ffi::Bind().Arg<Floats<2>>().Arg<Floats<2>>().Arg<Floats<2>>().Ret<Floats<2>>().Ret<Floats<2>>());
-
-XLA_FFI_DEFINE_HANDLER_SYMBOL(narrow_forward, NarrowOutput,
-                              ffi::Ffi::Bind().Arg<Floats<3>>().Arg<Floats<3>>().Ret<Floats<3>>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(narrow_weight_gradient, NarrowGradient,
-                              ffi::Ffi::Bind().Arg<Floats<3>>().Arg<Floats<3>>().Ret<Floats<3>>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(take_rows, Take,
-                              ffi::Ffi::Bind()
-                                  .Arg<ffi::Buffer<ffi::U8>>()
-                                  .Arg<ffi::Buffer<ffi::S32>>()
-                                  .Ret<ffi::Buffer<ffi::F32>>()
-                                  .Attr<int64_t>("width")
-                                  .Attr<float>("factor"));
 
 extern "C" void help_until(const std::atomic<int32_t>* stop) { sharing::Help(*stop); }
 

@@ -9,7 +9,8 @@
 template <int kVecs, bool kPool>
 void DirectCells(const Layer s, const Stage& stage, Index first, Index cells, Index o, const Index* taps,
                  const float* weights, const float* bias, const Output output) {
-  constexpr int kPatches = kVecs == 1 ? 8 : 4, kPerCell = kPool ? 4 : 1;  // eight sums hide a multiply-add's latency
+  // At least eight sums, to hide a multiply-add's latency.
+  constexpr int kPatches = kVecs == 1 || kLanes == 16 ? 8 : 4, kPerCell = kPool ? 4 : 1;
   // If these are all the channels, a vector may run over into the next cell, which is written later.
   const bool overrun = s.out <= kVecs * kLanes;
   for (Index cell = 0; cell < cells; cell += kPatches / kPerCell) {
@@ -46,7 +47,7 @@ inline void DirectForward(const Layer& s, const float* x, const float* w, const 
   Scratch scratch;
   const Index vecs = CeilDiv(s.out, kLanes);
   float *weights = scratch.Take(s.patch() * vecs * kLanes), *bias = scratch.Take(vecs * kLanes);
-  Pack(b, 0, 1, s.out, bias, vecs * kLanes);
+  Pack(b, 0, 1, b ? s.out : 0, bias, vecs * kLanes);
   ForPieces<kMostVecs>(vecs, [&](Index v, auto n) {
     const Index o = v * kLanes;
     Pack(w + o, s.out, s.patch(), std::min(n * kLanes, s.out - o), weights + o * s.patch(), n * kLanes);

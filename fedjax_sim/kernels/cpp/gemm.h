@@ -3,43 +3,75 @@
 
 #include "simd.h"
 
-constexpr Index kPanel = 2 * kLanes;  // columns that are summed at once
+// A tile's sums fill the registers: AVX-512 has 32, and the others 16.
+constexpr int kPanelVecs = kLanes == 16 ? 4 : 2, kTileSums = kLanes == 16 ? 24 : 12;
+constexpr Index kPanel = kPanelVecs * kLanes;  // columns that are summed at once
 
 // Element (r, c) is data[r * row + c * col].
 struct Scalars {
   const float* data;
   Index row, col;
+
+  Scalars From(Index r, Index c) const { return {data + r * row + c * col, row, col}; }
 };
 
-// Element (r, c) is data[r * row + c / kPanel * panel + c % kPanel].
-struct Panels {
-  float* data;
-  Index row, panel;
+// Element (r, c) is data[r * row + c].
+template <class T>
+struct Matrix {
+  T* data;
+  Index row;
+
+  Matrix From(Index r, Index c) const { return {data + r * row + c, row}; }
 };
 
-template <int kRows, bool kAdd>
-INLINE void GemmTile(Index depth, const float* a, Index a_row, Index a_col, const float* b, Index b_row, float* c,
-                     Index c_row) {
-  Vec sum[kRows][2] = {};
-#pragma GCC unroll 2
-  for (Index k = 0; k < depth; k++, a += a_col, b += b_row) {
-    const Vec left = Load(b), right = Load(b + kLanes);
-    UNROLL for (int r = 0; r < kRows; r++) sum[r][0] += a[r * a_row] * left, sum[r][1] += a[r * a_row] * right;
-  }
-  UNROLL for (int r = 0; r < kRows; r++) {
-    UNROLL for (int v = 0; v < 2; v++) {
-      float* to = c + r * c_row + v * kLanes;
-      Store(to, kAdd ? Load(to) + sum[r][v] : sum[r][v]);
+template <int kRows, int kVecs>
+INLINE void GemmTile(Index cols, Index depth, Scalars a, Matrix<const float> b, Matrix<float> c, bool add) {
+  Vec sum[kRows][kVecs] = {};
+  do {
+    Vec right[kVecs];
+    UNROLL for (int v = 0; v < kVecs; v++) right[v] = Load(b.data + v * kLanes);
+    UNROLL for (int r = 0; r < kRows; r++) {
+      UNROLL for (int v = 0; v < kVecs; v++) sum[r][v] += a.data[r * a.row] * right[v];
     }
+    a.data += a.col, b.data += b.row;
+  } while (--depth);
+  const auto write = [&](Index last_lanes, bool added) ALWAYS {
+    UNROLL for (int r = 0; r < kRows; r++) {
+      UNROLL for (int v = 0; v < kVecs; v++) {
+        float* to = c.data + r * c.row + v * kLanes;
+        const Index lanes = v == kVecs - 1 ? last_lanes : kLanes;
+        Store(to, added ? Load(to, lanes) + sum[r][v] : sum[r][v], lanes);
+      }
+    }
+  };
+  if (cols < kVecs * kLanes) write(cols - (kVecs - 1) * kLanes, add);
+  else if (add) write(kLanes, true);
+  else write(kLanes, false);
+}
+
+template <int kVecs>
+NOINLINE void GemmPanel(Index rows, Index cols, Index depth, Scalars a, Matrix<const float> b, Matrix<float> c,
+                        bool add) {
+  constexpr int kMost = std::min(kTileSums / kVecs, 8), kLeast = kMost / 2;
+  Index r = 0;
+  for (; rows - r >= kMost + kLeast || rows - r == kMost; r += kMost)
+    GemmTile<kMost, kVecs>(cols, depth, a.From(r, 0), b, c.From(r, 0), add);
+  // A tile of very few rows would wait for its own sums, so the last two share what is left.
+  for (Index count; r < rows; r += count) {
+    count = rows - r > kMost ? (rows - r + 1) / 2 : rows - r;
+    WithConstant<kMost - 1>(
+        count, [&](auto n) ALWAYS { GemmTile<n, kVecs>(cols, depth, a.From(r, 0), b, c.From(r, 0), add); });
   }
 }
 
-// c = a b, or c += a b. Writes whole panels, so `cols` is rounded up.
-template <bool kAdd>
-NOINLINE void Gemm(Index rows, Index cols, Index depth, const Scalars a, const Panels b, const Panels c) {
-  for (Index p = 0; p < CeilDiv(cols, kPanel); p++)
-    ForPieces<6>(rows, [&](Index r, auto n) {
-      GemmTile<n, kAdd>(depth, a.data + r * a.row, a.row, a.col, b.data + p * b.panel, b.row,
-                        c.data + p * c.panel + r * c.row, c.row);
-    });
+// c = a b, or c += a b, for at most kPanel columns. The rows of b are read in whole vectors.
+inline void Gemm(Index rows, Index cols, Index depth, Scalars a, Matrix<const float> b, Matrix<float> c, bool add) {
+  WithConstant<kPanelVecs>(CeilDiv(cols, kLanes), [&](auto n) { GemmPanel<n>(rows, cols, depth, a, b, c, add); });
+}
+
+// Cuts columns into near-equal panels of whole vectors, and calls fn(first column, columns) on each.
+template <class Fn>
+INLINE void ForPanels(Index cols, Fn fn) {
+  ForGroups(CeilDiv(cols, kLanes), kPanelVecs,
+            [&](Index v, Index vecs) { fn(v * kLanes, std::min(vecs * kLanes, cols - v * kLanes)); });
 }

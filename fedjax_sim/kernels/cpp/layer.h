@@ -9,6 +9,7 @@ struct Layer {
   Index rows, cols, out;           // of the output, after pooling
   Index taps_y, taps_x, stride_y, stride_x, pad_top, pad_left;
   bool relu, pool;
+  bool normalised;  // its output goes into a normalisation
 
   Index outputs() const { return batch * rows * cols * out; }
   Index span() const { return taps_x * in; }  // one row of a patch, which is contiguous in the input
@@ -25,7 +26,8 @@ struct Layer {
 
 // Beside each output the forward pass leaves one byte, its route: where its gradient goes. The route is 0 if the ReLU
 // is off. Otherwise it names the winning position p of the pool window (0 without a pool) twice: as a number in the
-// low bits, for table look-ups, and as bit 4 + p, for building masks.
+// low bits, for table look-ups, and as bit 4 + p, for building masks. A layer with neither a ReLU nor a
+// pool passes every gradient on, and its `routes` are null.
 constexpr int kFirstRouteBit = 4;
 constexpr int Route(int position) { return 1 << (kFirstRouteBit + position) | position; }
 
@@ -33,13 +35,13 @@ struct Output {
   float* y;
   uint8_t* routes;
 
-  Output From(Index at) const { return {y + at, routes + at}; }
+  Output From(Index at) const { return {y + at, routes ? routes + at : nullptr}; }
 
   // Applies the ReLU and writes the first `count` lanes. Comparisons are so ordered that NaN passes.
   INLINE void Write(Index at, Index count, bool relu, Vec value, IntVec route = IntVec{} + Route(0)) const {
     if (relu) route &= value > 0, value = 0 > value ? Vec{} : value;
     Store(y + at, value, count);
-    Store(routes + at, Narrow(route), count);
+    if (routes) Store(routes + at, Narrow(route), count);
   }
 
   // The same for the largest of a window. The first of equals wins, as in XLA.
@@ -59,17 +61,21 @@ struct Gradient {
   const uint8_t* routes;
   Index size;
 
-  Gradient From(Index at) const { return {dy + at, routes + at, size - at}; }
+  Gradient From(Index at) const { return {dy + at, routes ? routes + at : nullptr, size - at}; }
   INLINE IntVec RoutesAt(Index at) const { return Widen(Load(routes + at, size - at)); }
-  INLINE Vec At(Index at) const { return RoutesAt(at) > 0 ? Load(dy + at, size - at) : Vec{}; }
+  INLINE Vec At(Index at) const {
+    const Vec all = Load(dy + at, size - at);
+    if (!routes) return all;
+    return RoutesAt(at) > 0 ? all : Vec{};
+  }
 };
 
-inline void BiasGradient(const Layer s, const Gradient g, const Range channels, float* db) {
+inline void BiasGradient(const Layer s, const Gradient g, float* db) {
   constexpr Index kCells = 32;  // summing in groups keeps the rounding error small and the group in the cache
   const Index cells = s.batch * s.rows * s.cols;
-  std::fill_n(db + channels.first, channels.count, 0.f);
+  std::fill_n(db, s.out, 0.f);
   for (Index first = 0; first < cells; first += kCells)
-    for (Index o = channels.first; o < channels.end(); o += kLanes) {
+    for (Index o = 0; o < s.out; o += kLanes) {
       Vec sum = {};
       for (Index cell = first; cell < std::min(cells, first + kCells); cell++) sum += g.At(cell * s.out + o);
       Store(db + o, sum + Load(db + o, s.out - o), s.out - o);

@@ -27,6 +27,14 @@ INLINE void SwapLanes(Vec& a, Vec& b, std::integer_sequence<int, kLane...>) {
 }
 
 template <int kBit = LANES / 2>
+INLINE float SumOfLanes(Vec v) {
+  Vec others = v;
+  SwapLanes<kBit>(v, others, std::make_integer_sequence<int, LANES>{});
+  if constexpr (kBit > 1) return SumOfLanes<kBit / 2>(v + others);
+  else return v[0] + others[0];
+}
+
+template <int kBit = LANES / 2>
 INLINE void TransposeSquare(Vec (&square)[kLanes]) {
   UNROLL for (int r = 0; r < kLanes; r++) if (!(r & kBit))
       SwapLanes<kBit>(square[r], square[r + kBit], std::make_integer_sequence<int, LANES>{});
@@ -35,15 +43,17 @@ INLINE void TransposeSquare(Vec (&square)[kLanes]) {
 
 // to[c][r] = from[r][c], with each row of `to` filled up with zeros to `width`.
 inline void Transpose(const float* from, Index from_row, Index rows, Index cols, float* to, Index to_row, Index width) {
-  const Index whole_rows = rows / kLanes * kLanes, whole_cols = cols / kLanes * kLanes;
-  for (Index r = 0; r < whole_rows; r += kLanes)
-    for (Index c = 0; c < whole_cols; c += kLanes) {
+  for (Index r = 0; r < width; r += kLanes)
+    for (Index c = 0; c < cols; c += kLanes) {
       Vec square[kLanes];
-      UNROLL for (int i = 0; i < kLanes; i++) square[i] = Load(from + (r + i) * from_row + c);
+      if (r + kLanes <= rows && c + kLanes <= cols) {
+        UNROLL for (int i = 0; i < kLanes; i++) square[i] = Load(from + (r + i) * from_row + c);
+        TransposeSquare(square);
+        UNROLL for (int i = 0; i < kLanes; i++) Store(to + (c + i) * to_row + r, square[i]);
+        continue;
+      }
+      for (int i = 0; i < kLanes; i++) square[i] = r + i < rows ? Load(from + (r + i) * from_row + c, cols - c) : Vec{};
       TransposeSquare(square);
-      UNROLL for (int i = 0; i < kLanes; i++) Store(to + (c + i) * to_row + r, square[i]);
+      for (int i = 0; i < std::min(kLanes, cols - c); i++) Store(to + (c + i) * to_row + r, square[i], width - r);
     }
-  for (Index c = 0; c < cols; c++)
-    for (Index r = c < whole_cols ? whole_rows : 0; r < width; r++)
-      to[c * to_row + r] = r < rows ? from[r * from_row + c] : 0;
 }

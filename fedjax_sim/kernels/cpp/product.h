@@ -1,85 +1,87 @@
-// A matrix product that skips the zeros of its left operand. Between two ReLUs, all three products of a dense layer
-// have such an operand: the input, the output's gradient, and the transposed input.
+// A matrix product of any size, cut into blocks that fit the cache. Either operand may be stored transposed.
 #pragma once
 
-#include "pack.h"
+#include "dots.h"
 #include "scratch.h"
 #include "sharing.h"
-#include "sparse.h"
 
 struct Product {
   Index rows, cols, depth;  // c is (rows, cols)
   bool transpose_a, transpose_b;
+
+  Scalars left(const float* a) const { return transpose_a ? Scalars{a, 1, rows} : Scalars{a, depth, 1}; }
 };
 
-inline Mask NonZeros(const float* values, Index count) {
-  uint8_t flags[kMaskBits];
-  count = std::min(count, kMaskBits);
-  for (Index k = 0; k < count; k += kLanes) Store(flags + k, Narrow((Load(values + k, count - k) != 0) & 1), kLanes);
-  return MaskOf(flags, count, 0);
-}
-
-template <int kVecs>
-INLINE bool AllFinite(const float* block, Index rows) {
-  Vec zeros[kVecs] = {};
-  for (Index r = 0; r < rows; r++) {
-    UNROLL for (int v = 0; v < kVecs; v++) zeros[v] += 0.f * Load(block + (r * kVecs + v) * kLanes);
-  }
-  UNROLL for (int v = 1; v < kVecs; v++) zeros[0] += zeros[v];
-  for (Index i = 0; i < kLanes; i++)
-    if (zeros[0][i] != 0) return false;
-  return true;
-}
-
-// Columns col..col + kVecs * kLanes of `rows` rows of c. b passes through the L1 cache in blocks of 64 rows.
-template <int kVecs>
-void ProductColumns(const Product s, Index rows, Index col, const float* a, const Mask* masks, const float* b,
-                    float* block, float* partial, float* c) {
-  constexpr Index kWidth = kVecs * kLanes;
-  const Index count = std::min(kWidth, s.cols - col);
-  for (Index k = 0; k < s.depth; k += kMaskBits, masks += rows) {
-    const Index depth = std::min(kMaskBits, s.depth - k);
-    if (s.transpose_b) Transpose(b + col * s.depth + k, s.depth, count, depth, block, kWidth, kWidth);
-    else Pack(b + k * s.cols + col, s.cols, depth, count, block, kWidth);
-    // Zero times infinity is NaN, which must show: if there is one, skip nothing.
-    const Mask forced = AllFinite<kVecs>(block, depth) ? 0 : ~Mask{0} >> (kMaskBits - depth);
-    for (Index r = 0; r < rows; r++) {
-      Vec sum[kVecs];
-      UNROLL for (int v = 0; v < kVecs; v++) sum[v] = k ? Load(partial + r * kWidth + v * kLanes) : Vec{};
-      const float* scales = a + r * s.depth + k;
-      SumRows(masks[r] | forced, sum, [&](Index i) { return Term{scales[i], block + i * kWidth}; });
-      const bool last = k + depth == s.depth;
-      float* to = last ? c + r * s.cols + col : partial + r * kWidth;
-      UNROLL for (int v = 0; v < kVecs - 1; v++) Store(to + v * kLanes, sum[v]);
-      Store(to + kWidth - kLanes, sum[kVecs - 1], last ? count - (kWidth - kLanes) : kLanes);
-    }
-  }
-}
-
-inline void ProductPart(const Product& s, Range own_rows, Range own_cols, const float* a, const float* b, float* c) {
-  Scratch scratch;
-  // A group of rows fits the L2 cache.
-  const Index group = CeilDiv(own_rows.count, CeilDiv(own_rows.count, std::max<Index>(128, 32768 / s.depth)));
-  float *block = scratch.Take(kMaskBits * kRowVecs * kLanes), *partial = scratch.Take(group * kRowVecs * kLanes);
-  float* transposed = scratch.Take(s.transpose_a ? group * s.depth : 0);
-  Mask* masks = scratch.Take<Mask>(group * CeilDiv(s.depth, kMaskBits));
-  for (Index first = own_rows.first; first < own_rows.end(); first += group) {
-    const Index rows = std::min(group, own_rows.end() - first);
-    if (s.transpose_a) Transpose(a + first, s.rows, s.depth, rows, transposed, s.depth, s.depth);
-    const float* left = s.transpose_a ? transposed : a + first * s.depth;
-    for (Index r = 0; r < rows; r++)
-      for (Index k = 0; k < s.depth; k += kMaskBits)
-        masks[k / kMaskBits * rows + r] = NonZeros(left + r * s.depth + k, s.depth - k);
-    ForPieces<kRowVecs>(CeilDiv(own_cols.count, kLanes), [&](Index v, auto n) {
-      ProductColumns<n>(s, rows, own_cols.first + v * kLanes, left, masks, b, block, partial, c + first * s.cols);
-    });
-  }
-}
-
-// Each thread copies the operand that is not cut, so cut the larger one.
-inline void SparseProduct(const Product& s, const float* a, const float* b, float* c) {
+// Calls fn(rows, columns) on parts of c. Each thread copies the operand that is not cut, so the larger one is.
+template <class Fn>
+void ShareProduct(const Product& s, Fn fn) {
   const bool by_rows = s.rows >= s.cols;
-  Share(by_rows ? s.rows : s.cols, kLanes, s.rows * s.cols * s.depth, [&](Range own) {
-    ProductPart(s, by_rows ? own : Range{0, s.rows}, by_rows ? Range{0, s.cols} : own, a, b, c);
+  Share(by_rows ? s.rows : s.cols, kLanes, s.rows * s.cols * s.depth,
+        [&](Range own) { fn(by_rows ? own : Range{0, s.rows}, by_rows ? Range{0, s.cols} : own); });
+}
+
+// With few rows, a copy of b would cost as much as its use. It is read where it lies, a few rows at a time.
+inline void StreamedProduct(const Product& s, Range rows, Range cols, const float* a, const float* b, float* c,
+                            bool add) {
+  constexpr Index kDepth = 32;
+  ForGroups(s.depth, kDepth, [&](Index k, Index depth) {
+    ForPanels(cols.count, [&](Index col, Index count) {
+      col += cols.first;
+      for (Index row = 0; s.depth > 4096 && row < depth; row++) Prefetch(b, (k + depth + row) * s.cols + col, count);
+      Matrix<const float> right = {b + k * s.cols + col, s.cols};
+      alignas(Vec) float copy[kDepth * kPanel];
+      if ((k + depth - 1) * s.cols + col + RoundUp(count, kLanes) > s.depth * s.cols) {  // a vector would overrun b
+        Pack(right.data, s.cols, depth, count, copy, RoundUp(count, kLanes));
+        right = {copy, RoundUp(count, kLanes)};
+      }
+      Gemm(rows.count, count, depth, s.left(a).From(rows.first, k), right, {c + rows.first * s.cols + col, s.cols},
+           add || k);
+    });
+  });
+}
+
+// A block of b is copied into panels that stay in the L2 cache, and the rows of a go past it.
+inline void BlockedProduct(const Product& s, Range rows, Range cols, const float* a, const float* b, float* c,
+                           bool add) {
+  constexpr Index kBlock = 64 << 10, kRows = 48;
+  const Index most_depth = std::min<Index>(s.depth, s.transpose_a ? 128 : 256),
+              most_vecs = kBlock / most_depth / kLanes;
+  Scratch scratch;
+  float *panels = scratch.Take(kBlock), *turned = scratch.Take(most_depth * kRows);
+  ForGroups(CeilDiv(cols.count, kLanes), most_vecs, [&](Index first_vec, Index vecs) {
+    const Index first = cols.first + first_vec * kLanes, width = std::min(vecs * kLanes, cols.end() - first);
+    ForGroups(s.depth, most_depth, [&](Index k, Index depth) {
+      ForPanels(width, [&](Index col, Index count) {
+        const Index row = RoundUp(count, kLanes);
+        float* panel = panels + col * depth;
+        if (s.transpose_b) Transpose(b + (first + col) * s.depth + k, s.depth, count, depth, panel, row, row);
+        else Pack(b + k * s.cols + first + col, s.cols, depth, count, panel, row);
+      });
+      for (Index r = rows.first; r < rows.end(); r += kRows) {
+        const Index height = std::min(kRows, rows.end() - r);
+        Scalars left = s.left(a).From(r, k);
+        if (s.transpose_a) {  // its values lie a whole row apart, and would crowd into a few sets of the cache
+          Pack(left.data, s.rows, depth, height, turned, RoundUp(height, kLanes));
+          left = {turned, 1, RoundUp(height, kLanes)};
+        }
+        ForPanels(width, [&](Index col, Index count) {
+          Gemm(height, count, depth, left, {panels + col * depth, RoundUp(count, kLanes)},
+               {c + r * s.cols + first + col, s.cols}, add || k);
+        });
+      }
+    });
+  });
+}
+
+// c = a b, or c += a b.
+inline void DenseProduct(const Product& s, const float* a, const float* b, float* c, bool add = false) {
+  constexpr Index kFew = 24;
+  const bool dots = s.transpose_b && !s.transpose_a && !add && std::min(s.rows, s.cols) <= 16 && s.depth >= 128;
+  ShareProduct(s, [&](Range rows, Range cols) {
+    if (dots)
+      Dots(rows.count, cols.count, s.depth, {a + rows.first * s.depth, s.depth}, {b + cols.first * s.depth, s.depth},
+           {c + rows.first * s.cols + cols.first, s.cols});
+    else if (s.rows <= kFew && !s.transpose_b) StreamedProduct(s, rows, cols, a, b, c, add);
+    else BlockedProduct(s, rows, cols, a, b, c, add);
   });
 }

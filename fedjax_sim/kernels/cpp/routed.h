@@ -32,7 +32,7 @@ inline void InputGradient(const Layer& s, const float* w, const Gradient& g, flo
     float* dx;
   };
   Patch* patches = scratch.Take<Patch>(stage.images * stage.cells * positions);
-  stage.Write(dx, [&](Index first, Index cells) {
+  stage.Write(dx, 1, [&](Index first, Index cells) {
     for (Index o = 0; o < out; o += kMaskBits) {
       Patch* end = patches;
       for (Index cell = 0, at = first * out + o; cell < cells; cell++, at += out)
@@ -46,9 +46,8 @@ inline void InputGradient(const Layer& s, const float* w, const Gradient& g, flo
         const float* rows = weights + block + o * kWidth;
         const Index offset = i * stage.line + start;
         for (const Patch* patch = patches; patch < end; patch++)
-          AddRows<n>(patch->channels, patch->dx + offset, [&](Index k) {
-            return Term{patch->dy[k], rows + k * kWidth};
-          });
+          AddRows<n>(patch->channels, patch->dx + offset,
+                     [&](Index k) { return Term{patch->dy[k], rows + k * kWidth}; });
       });
     }
   });
@@ -91,9 +90,8 @@ inline void WeightGradient(const Layer& s, const float* x, const Gradient& g, co
         ForPatchPieces(s, [&](Index i, Index start, Index block, auto n) {
           const float* pixels = stage.data + i * stage.line + start;
           for (Index lane = 0; lane < std::min(kLanes, out - o); lane++)
-            AddRows<n>(winners.masks[lane], sums + block + (o + lane) * n * kLanes, [&](Index k) {
-              return Term{winners.cells[k].dy[lane], pixels + winners.cells[k].patch[lane]};
-            });
+            AddRows<n>(winners.masks[lane], sums + block + (o + lane) * n * kLanes,
+                       [&](Index k) { return Term{winners.cells[k].dy[lane], pixels + winners.cells[k].patch[lane]}; });
         });
       }
     });

@@ -7,14 +7,18 @@
 
 #include "simd.h"
 
-// One at a time on a thread: the n-th Take of every Scratch returns the same block, grown if need be.
+// A thread's blocks are a stack: the n-th Take returns the same block, grown if need be, until its Scratch ends.
 class Scratch {
  public:
+  Scratch() = default;
+  Scratch(const Scratch&) = delete;
+  ~Scratch() { Taken() = taken_before_; }
+
   template <class T = float>
   T* Take(Index count) {
     std::vector<Block>& blocks = Blocks();
-    if (taken_ == blocks.size()) blocks.emplace_back();
-    Block& block = blocks[taken_++];
+    if (Taken() == blocks.size()) blocks.emplace_back();
+    Block& block = blocks[Taken()++];
     if (const size_t bytes = count * sizeof(T); block.bytes < bytes) {
       block = {};  // free it before asking for more
       block.data.reset(::operator new(bytes, kCacheLine));
@@ -43,5 +47,9 @@ class Scratch {
     static thread_local std::vector<Block> blocks;
     return blocks;
   }
-  size_t taken_ = 0;
+  static size_t& Taken() {
+    static thread_local size_t taken = 0;
+    return taken;
+  }
+  const size_t taken_before_ = Taken();
 };

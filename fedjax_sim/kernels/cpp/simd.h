@@ -52,10 +52,24 @@ NOINLINE void StoreBytes(void* to, V v, size_t bytes) {
 
 // The first `count` lanes, or all if there are fewer. Those that are not loaded are zero.
 INLINE Vec Load(const float* from, Index count) {
-  return LIKELY(count >= kLanes) ? Load(from) : LoadBytes<Vec>(from, 4 * count);
+  if (LIKELY(count >= kLanes)) return Load(from);
+#ifdef USE_AVX512
+  return _mm512_maskz_loadu_ps((1 << count) - 1, from);
+#elif defined(USE_AVX2)
+  return _mm256_maskload_ps(from, (__m256i)(IntVec{0, 1, 2, 3, 4, 5, 6, 7} < int32_t(count)));
+#else
+  return LoadBytes<Vec>(from, 4 * count);
+#endif
 }
 INLINE void Store(float* to, Vec v, Index count) {
-  LIKELY(count >= kLanes) ? Store(to, v) : StoreBytes(to, v, 4 * count);
+  if (LIKELY(count >= kLanes)) return Store(to, v);
+#ifdef USE_AVX512
+  _mm512_mask_storeu_ps(to, (1 << count) - 1, v);
+#elif defined(USE_AVX2)
+  _mm256_maskstore_ps(to, (__m256i)(IntVec{0, 1, 2, 3, 4, 5, 6, 7} < int32_t(count)), v);
+#else
+  StoreBytes(to, v, 4 * count);
+#endif
 }
 INLINE ByteVec Load(const uint8_t* from, Index count) {
   return LIKELY(count >= kLanes) ? *reinterpret_cast<const ByteVec*>(from) : LoadBytes<ByteVec>(from, count);
@@ -95,6 +109,27 @@ INLINE Vec Lookup(const float* table, IntVec index) {
 #else
   return __builtin_shuffle(Load(table), index & 3);
 #endif
+}
+
+// Calls fn(start, lanes to use) for each vector of 0..total. For all but a last, short one, the lanes are a constant.
+template <class Fn>
+INLINE void ForVectors(Index total, Fn&& fn) {
+  Index at = 0;
+  for (; at + kLanes <= total; at += kLanes) fn(at, kLanes);
+  if (at < total) fn(at, total - at);
+}
+
+// Asks for values that will soon be used, so that they arrive while other work goes on. They need not exist.
+INLINE void Prefetch(const float* data, Index skipped, Index count) {
+  constexpr Index kCacheLine = 64;
+  const uintptr_t first = reinterpret_cast<uintptr_t>(data) + 4 * skipped;
+  for (Index byte = 0; byte < 4 * count; byte += kCacheLine)
+    __builtin_prefetch(reinterpret_cast<const void*>(first + byte), 0, 2);
+}
+
+inline void AddTo(float* sums, const float* terms, Index count) {
+  ForVectors(count, [&](Index k, Index lanes)
+                        ALWAYS { Store(sums + k, Load(sums + k, lanes) + Load(terms + k, lanes), lanes); });
 }
 
 // Calls fn with `size` as a compile-time constant, so that an array of that many vectors can live in registers.

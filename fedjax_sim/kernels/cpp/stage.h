@@ -33,15 +33,17 @@ class Stage {
     }
   }
 
-  // The reverse: fn adds into `data`, which is then copied out without its padding.
+  // The reverse: fn adds into `data`, which is then copied out without its padding, times `scale`.
   template <class Fn>
-  void Write(float* dx, Fn fn) const {
+  void Write(float* dx, float scale, Fn fn) const {
     float* done = dx;  // pixels that no patch reads get zero
     for (Index first = 0; first < s_.batch; first += images) {
       fn(first * cells, Count(first) * cells);
       ForLines(first, [&](Index outer, float* inner, Index count) {
         std::fill(done, dx + outer, 0.f);
-        done = std::copy_n(inner, count, dx + outer);
+        float* to = dx + outer;
+        ForVectors(count, [&](Index k, Index lanes) ALWAYS { Store(to + k, scale * Load(inner + k), lanes); });
+        done = to + count;
       });
       std::fill_n(data, size, 0.f);
     }

@@ -40,16 +40,17 @@ inline void WeightGradient(const Layer s, const float* x, const Gradient g, cons
   float* sums = scratch.Zeros(RoundUp(s.out, kLanes) * s.patch());  // (vector of outputs, tap, lane)
   float* pixels = s.pool ? scratch.Zeros(4 * stage.size + kLanes) : stage.data;
   Cell* group = scratch.Take<Cell>(kGroup);
-  std::fill_n(db + channels.first, channels.count, 0.f);
+  if (db) std::fill_n(db + channels.first, channels.count, 0.f);
   stage.Read(x, [&](Index first, Index cells) {
     if (s.pool) TabulateWindows(stage, pixels);
     ForGroups(cells, kGroup, [&](Index start, Index count) {
       for (Index o = channels.first; o < channels.end(); o += kLanes) {
         Vec bias = {};
-        for (Index k = 0, at = (first + start) * s.out + o; k < count; k++, at += s.out)
-          bias += group[k].dy = g.At(at), group[k].routes = g.RoutesAt(at),
-                  group[k].pixels = pixels + step * stage.corners[start + k];
-        Store(db + o, bias + Load(db + o, s.out - o), s.out - o);
+        for (Index k = 0, at = (first + start) * s.out + o; k < count; k++, at += s.out) {
+          group[k] = {g.At(at), s.pool ? g.RoutesAt(at) : IntVec{}, pixels + step * stage.corners[start + k]};
+          bias += group[k].dy;
+        }
+        if (db) Store(db + o, bias + Load(db + o, s.out - o), s.out - o);
         ForPieces<10>(s.patch(), [&](Index tap, auto n) {
           const auto kernel = s.pool ? SumTaps<n, true> : SumTaps<n, false>;
           kernel(group, group + count, taps + tap, sums + o * s.patch() + tap * kLanes);

@@ -1,4 +1,4 @@
-"""Recognising a ReLU in a jaxpr by what it computes: its value, and its derivative."""
+"""Recognising a small function in a jaxpr by what it computes, and never by its name."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -14,11 +14,11 @@ from fedjax_sim.kernels.equations import bodies, evaluate
 Formula = Any
 
 
-def is_relu(eqn: JaxprEqn | None) -> bool:
-    """Whether it has the value and the derivative of `jax.nn.relu`. A look-alike may have another gradient."""
+def is_call_of(function: Callable[[Any], Any], eqn: JaxprEqn | None) -> bool:
+    """Whether it has the value and the derivative of, say, `jax.nn.relu`. A look-alike may have another gradient."""
     if eqn is None or eqn.primitive is not primitives.custom_jvp_call_p or len(eqn.invars) != 1:
         return False
-    value, derivative = _relu_formulas()
+    value, derivative = _formulas_of(function)
     if _formulas(bodies(eqn)[0], ["x"]) != [value]:
         return False
     try:
@@ -27,9 +27,22 @@ def is_relu(eqn: JaxprEqn | None) -> bool:
         return False
 
 
+def is_masking(eqn: JaxprEqn) -> bool:
+    """Whether it is `jnp.where(mask, x, 0)`, with a mask that has as many axes as x."""
+    if eqn.primitive.name != "jit" or len(eqn.invars) != 3 or not isinstance(eqn.invars[2], Literal):
+        return False
+    body = bodies(eqn)[0]
+    if body.invars[0].aval.ndim != body.invars[1].aval.ndim:  # type: ignore[attr-defined]
+        return False
+    found = _formulas(body, ["mask", "x", np.asarray(eqn.invars[2].val).tolist()])
+    return any(
+        found == [(primitives.select_n_p, mask, 0.0, "x")] for mask in ("mask", (primitives.broadcast_in_dim_p, "mask"))
+    )
+
+
 @functools.cache
-def _relu_formulas() -> list[Formula]:
-    return _with_derivative(jax.nn.relu, jax.ShapeDtypeStruct((2,), np.float32))
+def _formulas_of(function: Callable[[Any], Any]) -> list[Formula]:
+    return _with_derivative(function, jax.ShapeDtypeStruct((2,), np.float32))
 
 
 def _with_derivative(function: Callable[[Any], Any], example: Any) -> list[Formula]:
