@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
@@ -24,10 +25,10 @@ Wanted = tuple[bool, ...]  # for each input, whether it is differentiated
 class Kernel(Protocol):
     """A layer with float32 outputs, in two implementations. It must be hashable."""
 
-    def plain(self, *inputs: Array) -> Arrays:
+    def plain(self, *inputs: Any, **none: Any) -> Arrays:
         """The outputs, from JAX's own operations."""
 
-    def forward(self, *inputs: Array) -> tuple[Arrays, Arrays]:
+    def forward(self, *inputs: Any, **none: Any) -> tuple[Arrays, Arrays]:
         """The outputs, and what `backward` needs beside the inputs."""
 
     def backward(self, wanted: Wanted, inputs: Arrays, saved: Arrays, cotangents: Arrays) -> Arrays:
@@ -35,7 +36,8 @@ class Kernel(Protocol):
 
 
 def run(kernel: Kernel, *inputs: Array) -> Arrays:
-    return _forward(kernel, *inputs)[0]
+    # An absent input is made by an operation, since the body of a `remat` can hold no constant.
+    return _forward(kernel, *(x if x.size else jnp.zeros(0, jnp.float32) for x in inputs))[0]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

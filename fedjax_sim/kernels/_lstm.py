@@ -74,7 +74,7 @@ def _gate_sums(graph: Dataflow, c: Atom, new_c: Atom, new_h: Atom) -> list[Atom]
     """i, f, g and o, if c′ = σ(f) · c + σ(i) · tanh(g) and h′ = σ(o) · tanh(c′)."""
 
     def argument(atom: Atom, function: Primitive) -> Atom | None:
-        return (graph.operands(atom, function) or [None])[0]
+        return (graph.operands(atom, function) or (None,))[0]
 
     def gated(atom: Atom) -> tuple[Atom | None, Atom]:
         """a and b, if it is σ(a) · b."""
@@ -106,7 +106,10 @@ def _terms(loop: Loop, graph: Dataflow, atom: Atom) -> list[_Term] | None:
         first, second = (_terms(loop, graph, part) for part in eqn.invars)
         return first + second if first and second else None
     if eqn and eqn.primitive.name == "split" and eqn.params["axis"] == 1:
-        skipped, whole = int(sum(eqn.params["sizes"][: eqn.outvars.index(atom)])), _terms(loop, graph, eqn.invars[0])
+        skipped, whole = (
+            int(sum(eqn.params["sizes"][: [out is atom for out in eqn.outvars].index(True)])),
+            _terms(loop, graph, eqn.invars[0]),
+        )
         starts = [(term, term.columns.start + skipped) for term in whole or []]
         return [term._replace(columns=slice(start, start + shape[1])) for term, start in starts] or None
     return None

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.extend.core import JaxprEqn, primitives
 
@@ -44,7 +43,9 @@ def _whole(build: str, graph: Dataflow, centring: JaxprEqn, scale: Step) -> Swap
     by_channel = (*[1] * (len(shape) - 1), shape[-1])
     shift = graph.then(scale.eqn, primitives.add_p, {by_channel})
     weights = [gamma, shift and shift.operand]
-    if any(shape_of(w) != by_channel or graph.source(w).aval.size != shape[-1] for w in weights if w is not None):
+    if any(
+        shape_of(w) != by_channel or math.prod(shape_of(graph.source(w))) != shape[-1] for w in weights if w is not None
+    ):
         return None
     # The running averages read the statistics at once, so the swap can use only what was known before those.
     start = graph.place(found.mean)
@@ -63,7 +64,7 @@ def _whole(build: str, graph: Dataflow, centring: JaxprEqn, scale: Step) -> Swap
     kernel = Norm(build, sequel.ending, found.groups, not found.row_axes, found.epsilon)
 
     def compute(x: Array, *given: Array) -> list[Array]:
-        defaults = [native.ABSENT, native.ABSENT, np.ones(shape[-1], np.float32), np.zeros(shape[-1], np.float32)]
+        defaults = [native.ABSENT, native.ABSENT, jnp.ones(shape[-1], x.dtype), jnp.zeros(shape[-1], x.dtype)]
         mask, residual, gamma, beta = _filled(optional, given, defaults)
         residual = residual.reshape(images) if residual.size else residual
         results = run(kernel, mask.ravel(), x.reshape(images), residual, gamma.ravel(), beta.ravel())
@@ -103,6 +104,6 @@ def _sequel(graph: Dataflow, last: JaxprEqn, start: int, may_pool: bool) -> _Seq
     return _Sequel([*eqns[1:], *tail.eqns], residual, Ending(relu=tail.relu, pool=tail.pool))
 
 
-def _filled(optional: Sequence[Atom | None], given: Sequence[Array], defaults: Sequence[Array]) -> list[Array]:
+def _filled(optional: Sequence[Atom | None], given: Sequence[Array], defaults: Sequence[Any]) -> list[Array]:
     values = iter(given)
     return [default if atom is None else next(values) for atom, default in zip(optional, defaults, strict=True)]

@@ -34,7 +34,7 @@ class Standardising(NamedTuple):
 
 
 def standardising(graph: Dataflow, x: Atom, centre: Atom, inverse_deviation: Atom) -> Standardising | None:
-    (shifted,) = graph.operands(inverse_deviation, primitives.rsqrt_p) or [None]
+    (shifted,) = graph.operands(inverse_deviation, primitives.rsqrt_p) or (None,)
     spread, epsilon = graph.operands(shifted, primitives.add_p) or (None, None)
     if spread is None or not _is_number(epsilon):
         return None

@@ -50,4 +50,4 @@ def gradients(inputs: Sequence[Array], wanted: Sequence[bool]) -> list[jax.Shape
 def take_rows(build: str, x: Array, indices: Array, divisor: float) -> Array:
     """`x[indices] / divisor` in float32, from uint8 and int32. Only the indices may be vmapped."""
     options, results = (len(x), math.prod(x.shape[1:])), [floats(len(indices), *x.shape[1:])]
-    return call("take_rows", build, options, results, x, indices, number=1 / np.float32(divisor), by_lane=False)[0]
+    return call("take_rows", build, options, results, x, indices, number=1 / divisor, by_lane=False)[0]

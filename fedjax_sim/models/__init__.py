@@ -1,7 +1,24 @@
 """The built-in models, as Flax Linen modules. Any other Linen or NNX module can take their place."""
 
-from fedjax_sim.models._convolutional import CNN, LeNet5, ResNet9, SmallCNN
+from fedjax_sim.models._convolutional import CNN, CNN5, LeNet5, ResNet9, SmallCNN
 from fedjax_sim.models._dense import DNN, Linear, WideDeep
+from fedjax_sim.models._residual import MobileNet, ResNet18, ResNet20
 from fedjax_sim.models._transfer import Transfer
+from fedjax_sim.models.sequence import LSTM, Transformer
 
-__all__ = ["CNN", "DNN", "LeNet5", "Linear", "ResNet9", "SmallCNN", "Transfer", "WideDeep"]
+__all__ = [
+    "CNN",
+    "CNN5",
+    "DNN",
+    "LSTM",
+    "LeNet5",
+    "Linear",
+    "MobileNet",
+    "ResNet9",
+    "ResNet18",
+    "ResNet20",
+    "SmallCNN",
+    "Transfer",
+    "Transformer",
+    "WideDeep",
+]

@@ -33,6 +33,33 @@ class CNN(BuiltIn):
         return self.output(x, self.classes, self.head)
 
 
+class CNN5(BuiltIn):
+    """Two 5×5 convolutions and a dense layer of 512, as in the FedAvg paper (McMahan et al. 2017).
+
+    Attributes:
+        channels: of the two convolutions.
+        hidden: the width of each dense layer.
+        padding: `valid` needs images of 16×16 or more, `same` of 4×4. The paper has `same`.
+        head: MOON's projection head: its width, or true for 256.
+    """
+
+    classes: Count = 10
+    channels: tuple[Count, Count] = (32, 64)
+    hidden: tuple[Count, ...] = (512,)
+    padding: Padding = "valid"
+    head: Head = False
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        require_images(self, x.shape, *((16, _PAD) if self.padding == "valid" else (4, "")))
+        for i, channels in enumerate(self.channels, 1):
+            x = pool(nn.relu(self.conv(channels, 5, self.padding, f"conv{i}")(x)))
+        x = flatten(x)
+        for i, width in enumerate(self.hidden, 1):
+            x = nn.relu(self.dense(width, f"dense{i}")(x))
+        return self.output(x, self.classes, self.head)
+
+
 class LeNet5(BuiltIn):
     """Two 5×5 convolutions with batch norm, then dense layers of 120 and 84 (as in FL-bench).
 

@@ -245,6 +245,7 @@ def test_jaxs_relu_under_another_derivative_keeps_that_derivative():
 CONTAINERS = {
     "jit": jax.jit(block),
     "remat": jax.checkpoint(block),
+    "remat, without a bias": jax.checkpoint(lambda x, w, b: conv(x, w)),
     "cond": lambda *args: lax.cond(args[2][0] < 9, block, lambda *args: -block(*args), *args),
     "scan": lambda x, w, b: lax.map(lambda row: block(row[None], w, b), x),
 }

@@ -7,11 +7,25 @@ import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.special import erf, expit
+from scipy.special import erf, expit, softmax
 from scipy.stats import ks_2samp
 
 from fedjax_sim import InputError
-from fedjax_sim.models import CNN, DNN, LeNet5, Linear, ResNet9, SmallCNN, WideDeep
+from fedjax_sim.models import (
+    CNN,
+    CNN5,
+    DNN,
+    LSTM,
+    LeNet5,
+    Linear,
+    MobileNet,
+    ResNet9,
+    ResNet18,
+    ResNet20,
+    SmallCNN,
+    Transformer,
+    WideDeep,
+)
 from fedjax_sim.models._linen import LinenModel
 from fedjax_sim.models.network import adapt
 
@@ -36,6 +50,13 @@ def network_of(model, row):
         (SmallCNN(classes=47), (28, 28, 1), 426_415, 128),
         (SmallCNN(classes=47, padding="valid"), (28, 28, 1), 229_807, 128),
         (ResNet9(classes=100), (32, 32, 3), 30_274_916, 1024),
+        (CNN5(), (28, 28, 1), 582_026, 512),
+        (CNN5(padding="same"), (28, 28, 1), 1_663_370, 512),  # as McMahan et al. give it
+        # These four are PyTorch's counts for the same layers; the third is torchvision's ResNet-18.
+        (ResNet20(), (32, 32, 3), 272_474, 64),
+        (ResNet18(), (32, 32, 3), 11_173_962, 512),
+        (ResNet18(classes=1000, stem="imagenet", norm="batch"), (64, 64, 3), 11_689_512, 512),
+        (MobileNet(), (32, 32, 3), 115_258, 64),
         (WideDeep(), (435,), 751_541, 512),
         (WideDeep(gate=True), (435,), 751_541 + 2 * (513 * 32 + 33 * 512), 512),
     ],
@@ -114,6 +135,57 @@ def test_wide_deep_matches_numpy(gate):
     np.testing.assert_allclose(outputs, dense(p["wide"], x) + dense(p["output"], h + branch), atol=1e-5)
 
 
+def test_mobilenet_matches_numpy():
+    p, x, outputs = random_case(MobileNet(width=4, blocks=((4, 1), (6, 2)), expansion=2, norm="group"), (7, 6, 3))
+
+    def unit(name, x, stride=1):
+        kernel = p[f"conv{name}"]["kernel"]
+        windows = sliding_window_view(
+            np.pad(x, [(0, 0), *[(len(kernel) // 2,) * 2] * 2, (0, 0)]), kernel.shape[:2], (1, 2)
+        )
+        formula = "bhwcij,ijoc->bhwc" if "depthwise" in name else "bhwcij,ijco->bhwo"
+        return normalise(p[f"norm{name}"], np.einsum(formula, windows[:, ::stride, ::stride], kernel), 2)
+
+    def block(i, x, stride):
+        return unit(f"{i}_project", unit(f"{i}_depthwise", unit(f"{i}_expand", x).clip(0, 6), stride).clip(0, 6))
+
+    x = unit("0", x).clip(0)
+    np.testing.assert_allclose(outputs, dense(p["output"], block(2, x + block(1, x, 1), 2).mean((1, 2))), atol=1e-4)
+
+
+def test_lstm_matches_numpy():
+    p, x, outputs = random_case(LSTM(hidden=(5,)), (4, 2))
+    cell, c, h = p["lstm1"], 0, np.zeros((3, 5))
+    for step in range(4):
+        i, f, g, o = (x[:, step] @ cell[f"i{gate}"]["kernel"] + dense(cell[f"h{gate}"], h) for gate in "ifgo")
+        c = expit(f) * c + expit(i) * np.tanh(g)
+        h = expit(o) * np.tanh(c)
+    np.testing.assert_allclose(outputs, dense(p["output"], h), atol=1e-5)
+
+
+def test_transformer_matches_numpy():
+    p, x, outputs = random_case(Transformer(width=6, layers=1, attention_heads=2), (4, 2))
+
+    def normalised(name, x):
+        return normalise(p[name], x.reshape(-1, 6), 1).reshape(x.shape)
+
+    x, heads = dense(p["input"], x) + p["positions"], p["attention1"]
+    q, k, v = (
+        np.tensordot(normalised("norm1a", x), heads[n]["kernel"], 1) + heads[n]["bias"]
+        for n in ("query", "key", "value")
+    )
+    mixed = np.einsum("bhqk,bkhd->bqhd", softmax(np.einsum("bqhd,bkhd->bhqk", q, k) / np.sqrt(3), axis=-1), v)
+    x = x + np.tensordot(mixed, heads["out"]["kernel"]) + heads["out"]["bias"]
+    wide = dense(p["dense1a"], normalised("norm1b", x))
+    x = x + dense(p["dense1b"], wide * (1 + np.tanh(np.sqrt(2 / np.pi) * (wide + 0.044715 * wide**3))) / 2)
+    np.testing.assert_allclose(outputs, dense(p["output"], x.mean(1)), atol=1e-4)
+
+
+def test_a_sequence_model_refuses_a_table():
+    with pytest.raises(InputError, match=r"LSTM takes rows of integer tokens .* float32 with shape \(54,\)"):
+        network_of(LSTM(), (54,))
+
+
 def test_initial_variables_are_distributed_as_flax_would_draw_them():
     model, row = LeNet5(), (16, 16, 3)
     ours = flatten_dict(network_of(model, row).init(jax.random.key(0)))
@@ -151,7 +223,10 @@ def test_a_built_in_layer_starts_as_it_declares_whatever_its_variables_are_calle
     assert model.init(jax.random.key(0))["params"]["output"]["bias"].all()
 
 
-@pytest.mark.parametrize("model", [CNN(), DNN(), LeNet5(), Linear(), ResNet9(width=1), SmallCNN(), WideDeep(gate=True)])
+@pytest.mark.parametrize(
+    "model",
+    [CNN(), DNN(), LeNet5(), Linear(), ResNet9(width=1), SmallCNN(), WideDeep(gate=True), MobileNet(blocks=((4, 1),))],
+)
 def test_a_built_in_model_starts_without_running_flaxs_init(model, monkeypatch):
     network = network_of(model, (32, 32, 1))
     monkeypatch.setattr(type(model), "init", None)
