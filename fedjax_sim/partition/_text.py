@@ -3,11 +3,14 @@
 import csv
 import io
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fedjax_sim._errors import InputError
+from fedjax_sim.partition._labels import encode, names_of
+from fedjax_sim.partition._listed import USES, Numbering
 
 _OWNER_COLUMNS = ("client", "clientid", "owner", "partition", "partitionid")
 _ROW_COLUMNS = ("row", "index", "idx")
@@ -19,24 +22,26 @@ _MISSING = r"|nan|n/a|null|#n/a|#[a-z/0]+[!?]"
 _HEADER_WITHIN = 50
 
 
-def read_text(text: str, rows: int, column: str | None) -> np.ndarray | list[np.ndarray]:
+def read_text(text: str, rows: int, column: str | None, numbering: Numbering = "training") -> Any:
     """Owners, or index lists. The header is the first line that names the column of owners."""
     wanted = (_key(column),) if column else _OWNER_COLUMNS
     for skipped, line in enumerate(text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]):
         for separator in sorted(",;\t|", key=line[:10_000].count, reverse=True):
             header = [_key(cell) for cell in next(csv.reader([line[:10_000]], delimiter=separator), [])]
             if found := [name for name in wanted if name in header]:
-                return _from_table(text, skipped, separator, header, header.index(found[0]), rows)
+                return _from_table(text, skipped, separator, header, header.index(found[0]), rows, numbering)
     if column:
         raise InputError(f"none of the first {_HEADER_WITHIN} lines names a column {column!r}")
-    return _from_lines(text, rows)
+    return _from_lines(text, rows if numbering == "training" else None)
 
 
 def _key(name: str) -> str:
     return re.sub(r"[\s_\-\"]", "", name).casefold()
 
 
-def _from_table(text: str, skipped: int, separator: str, header: list[str], position: int, rows: int) -> np.ndarray:
+def _from_table(
+    text: str, skipped: int, separator: str, header: list[str], position: int, rows: int, numbering: Numbering
+) -> Any:
     # The header is read as a row, so that a longer row below it is an error and not an index.
     # Titles are blanked, not cut off: their quotes cannot confuse the parser, and its line numbers stay right.
     table = pd.read_csv(
@@ -53,17 +58,27 @@ def _from_table(text: str, skipped: int, separator: str, header: list[str], posi
     table = table[(table != "").any(axis=1)].set_axis(range(len(table.columns)), axis=1)
     table.index += skipped + 1
     owners = _owners(table[position])
-    if len(table) != rows:
-        raise InputError(f"has {len(table):,} rows below its header, and the data have {rows:,} training rows")
-    if named := [other for other, name in enumerate(header) if name in _ROW_COLUMNS and other != position]:
-        numbers = _numbers(table[named[0]])
-        if (order := _row_order(numbers.to_numpy())) is None:
-            wrong = numbers.isna() | numbers.duplicated() | ~numbers.between(0, rows)
+    named = [other for other, name in enumerate(header) if name in _ROW_COLUMNS and other != position]
+    uses = table[header.index("split")].str.casefold() if "split" in header else None
+    uses = uses if uses is not None and uses.isin(list(USES)).any() else None
+    numbers = _numbers(table[named[0]]) if named else pd.Series(range(len(table)), table.index)
+    is_whole = numbering == "training" and len(table) == rows
+    if is_whole and _row_order(numbers.to_numpy()) is not None:
+        numbers = numbers - numbers.min()  # where every row is there, they may count from 1
+    if named or uses is not None:
+        if (wrong := numbers.isna() | numbers.duplicated() | (numbers < 0)).any():
+            line = wrong.idxmax()
             raise InputError(
-                f"column {header[named[0]]!r} should hold each row number from 0 to {rows - 1} once"
-                + (f", and line {wrong.idxmax()} has {table[named[0]][wrong.idxmax()]!r:.40}" if wrong.any() else "")
+                f"column {header[named[0]]!r} should hold each row number at most once, and line {line} has "
+                f"{table[named[0]][line]!r:.40}"
             )
-        return owners[order]
+        if named or is_whole or numbering == "source":
+            return _lists(numbers, owners, uses)
+    if len(table) != rows and numbering == "training":
+        raise InputError(
+            f"has {len(table):,} rows below its header, and the data have {rows:,} training rows. "
+            "To leave rows out, number the rest in a column called row"
+        )
     for other in table.columns.drop(position):
         order = _row_order(_numbers(table[other]).to_numpy())
         if order is not None and (np.diff(order) != 1).any():
@@ -73,16 +88,32 @@ def _from_table(text: str, skipped: int, separator: str, header: list[str], posi
     return owners
 
 
-def _from_lines(text: str, rows: int) -> np.ndarray | list[np.ndarray]:
+def _lists(numbers: pd.Series, owners: np.ndarray, uses: pd.Series | None) -> dict[str, dict[str, np.ndarray]]:
+    """Each client's rows, by what they are used for."""
+    if uses is not None and (odd := ~uses.isin(list(USES))).any():
+        raise InputError(
+            f"line {odd.idxmax()} has {uses[odd.idxmax()]!r:.40} in its column split, not train, val or test"
+        )
+    codes, distinct = encode(owners, "owners")
+    names = names_of(distinct)
+    if distinct.dtype.kind == "f" and (strange := distinct[distinct < -1]).size:
+        raise InputError(f"a row has owner {strange[0]:g}; a row that no client has is marked −1")
+    lists: dict[str, dict[str, np.ndarray]] = {name: {} for name in names}
+    for (code, use), rows in numbers.groupby([codes, np.full(len(codes), "train") if uses is None else uses]):
+        lists[names[code]][use] = rows.to_numpy()
+    return {name: held for name, held in lists.items() if name != "-1"}
+
+
+def _from_lines(text: str, rows: int | None) -> np.ndarray | list[np.ndarray]:
     lines = pd.Series(text.split("\n"), dtype=str).str.strip(' \t,;"')
     lines.index += 1
     lines = lines[lines != ""]
     advice = "A table needs a header with a column called client, or the option owner_column"
     if lines.empty:
         raise InputError("is empty")
-    if len(lines) == rows and not lines.str.contains(r"[,;\t|]|^\d+ +\d").any():
+    if rows in (None, len(lines)) and not lines.str.contains(r"[,;\t|]|^\d+ +\d").any():
         return _owners(lines)
-    if len(lines) >= rows or not lines.str.contains(_BETWEEN.pattern).any():
+    if rows and (len(lines) >= rows or not lines.str.contains(_BETWEEN.pattern).any()):
         raise InputError(f"has {len(lines):,} lines and no known header, for {rows:,} training rows. {advice}")
     lists = []
     for number, line in lines.items():

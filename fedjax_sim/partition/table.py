@@ -10,12 +10,12 @@ from fedjax_sim.partition.skew_measures import tally
 def client_table(clients: Clients) -> pd.DataFrame:
     """`client`, `name`, and the rows that it trains on: `size` in all, and `class_<label>` of each class.
 
-    Rows that are held out are counted in `validation_size` and `holdout_size`.
+    Rows that are held out are counted in `validation_size`, `holdout_size` and `server_size`.
     """
     table = pd.DataFrame({"client": np.arange(len(clients)), "name": clients.names, "size": clients.sizes})
-    for column, mask in (("validation_size", clients.validation), ("holdout_size", clients.holdout)):
-        if mask is not None:
-            table[column] = np.bincount(clients.owner[mask], minlength=len(clients))
+    for held in ("validation", "holdout", "server"):
+        if (mask := getattr(clients, held)) is not None:
+            table[f"{held}_size"] = np.bincount(clients.owner[mask], minlength=len(clients))
     data, rows = clients.data, clients.rows
     if data.task != "classification":
         return table

@@ -1,8 +1,10 @@
+import json
 import pickle
 
 import numpy as np
 import pytest
 
+import fedjax_sim as fs
 from fedjax_sim import InputError
 from fedjax_sim.experiment._build import Builder
 from fedjax_sim.experiment._resolving import resolve_clients
@@ -106,6 +108,83 @@ def test_bad_archives(tmp_path, arrays, message):
     np.savez(tmp_path / "a.npz", **arrays)
     with pytest.raises(InputError, match=message):
         file(LABELS, path=tmp_path / "a.npz")
+
+
+def test_a_saved_split_holds_the_sources_own_row_numbers(tmp_path):
+    from sklearn.datasets import load_digits
+
+    source, fewer = load_digits(), fs.data.load("digits", train_size=300)
+    clients = hold_out(fs.partition.iid(fewer, clients=3), test=0.2)
+    save_partition(clients, tmp_path / "a.npz")
+    with np.load(tmp_path / "a.npz") as saved:
+        assert np.array_equal(source.data[saved["row"]] > 0, fewer.x_train.reshape(300, -1) > 0)
+        assert np.array_equal(source.target[saved["test_row"]], fewer.y_test)
+    read = file(fs.data.load("digits"), path=tmp_path / "a.npz")
+    assert read.data.checksum == fewer.checksum and np.array_equal(read.rows, clients.rows)
+    elsewhere = file(fs.data.load("digits", split_seed=1), path=tmp_path / "a.npz")  # which tests on some of these rows
+    for side in ("train", "test"):
+        assert sorted(getattr(elsewhere.data.origin, side)) == list(getattr(fewer.origin, side))
+    with pytest.raises(InputError, match="not among the 460 that were read"):
+        file(fs.data.load("digits", train_size=100), path=tmp_path / "a.npz")
+
+
+@pytest.fixture(scope="module")
+def numbered():
+    """Each row's input is its number: six training rows, and then three test rows."""
+    x, y = np.arange(9.0)[:, None], np.arange(9) % 2
+    return fs.data.from_arrays(x[:6], y[:6], x[6:], y[6:])
+
+
+def rows_of(clients):
+    """What each client trains on, what each is scored on, and the test set."""
+    train, test, count = clients.data.x_train[:, 0], clients.data.x_test[:, 0], len(clients)
+    if clients.test_owner is not None:
+        own = [test[clients.test_owner == client].tolist() for client in range(count)]
+    else:
+        held = False if clients.holdout is None else clients.holdout
+        own = [train[held & (clients.owner == client)].tolist() for client in range(count)]
+    return [train[rows].tolist() for rows in clients.indices], own, test.tolist()
+
+
+PARTIAL = [[0, 4], [2]], [[], []], [6, 7, 8]
+HELD = [[0, 4], [2]], [[1], [5]], [6, 7, 8]
+POOLED = [[0, 7], [2]], [[1], [8]], [1, 8]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.json", [[4, 0], [2]], PARTIAL),
+        ("a.json", [0, -1, 1, -1, 0, -1], PARTIAL),
+        ("a.csv", "row,client\n4,a\n2,b\n0,a\n", PARTIAL),
+        ("a.csv", "client\n0\n-1\n1\n-1\n0\n-1\n", PARTIAL),
+        ("a.json", {"b": {"train": [2], "test": [5]}, "a": {"train": [4, 0], "test": [1], "val": [3]}}, HELD),
+        ("a.json", {"train": [[0, 4], [2]], "test": [[1], [5]]}, HELD),
+        ("a.csv", "row;client;Split\n0;a;train\n4;a;Train\n1;a;test\n2;b;train\n5;b;test\n", HELD),
+        ("a.json", {"data_indices": [{"train": [7, 0], "val": [], "test": [1]}, {"train": [2], "test": [8]}]}, POOLED),
+    ],
+)
+def test_a_split_may_leave_rows_out_and_name_each_clients_test_rows(numbered, tmp_path, name, content, expected):
+    (tmp_path / name).write_text(content if isinstance(content, str) else json.dumps(content))
+    clients = file(numbered, path=tmp_path / name)
+    save_partition(clients, tmp_path / "again.npz")
+    assert rows_of(clients) == rows_of(file(numbered, path=tmp_path / "again.npz")) == expected
+
+
+def test_rows_that_a_split_leaves_out_or_tests_on_are_in_no_statistic(tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n" + "".join(f"{row**2},{'ab'[row % 2]}\n" for row in range(40)))
+    data = fs.data.load("table", path=tmp_path / "t.csv", target="y")
+    lists = [{"train": range(10), "test": [38]}, {"train": range(10, 20), "test": [39]}]
+    clients = fs.partition.from_indices(data, lists, numbering="source")
+    trained = clients.data.origin.train[clients.rows]
+    assert sorted(trained) == list(range(20))
+    squares = trained**2.0
+    fitted = squares[np.isin(trained, data.origin.train)]
+    np.testing.assert_allclose(
+        clients.data.x_train[clients.rows, 0], (squares - fitted.mean()) / fitted.std(), atol=1e-5
+    )
+    with pytest.raises(InputError, match="which is a test row here"):
+        fs.partition.from_indices(data, [range(20), range(20, 40)], numbering="source")
 
 
 def test_missing_files_and_archives_that_unpack_past_the_limit(tmp_path, monkeypatch):

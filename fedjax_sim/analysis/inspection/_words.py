@@ -31,7 +31,11 @@ def split_lines(clients: Clients) -> list[str]:
         f"{len(clients):,} client{'s train' if len(clients) > 1 else ' trains'} on {sizes.sum():,} rows: "
         f"smallest {sizes.min():,}, median {np.median(sizes):,.0f}, largest {sizes.max():,}."
     ]
-    for purpose, mask in (("validation", clients.validation), ("scoring each client", clients.holdout)):
+    for purpose, mask in (
+        ("validation", clients.validation),
+        ("scoring each client", clients.holdout),
+        ("the server", clients.server),
+    ):
         if mask is not None:
             lines.append(f"  {mask.sum():,} more rows are held out for {purpose}.")
     for description in dict.fromkeys(description for _, description in clients.corruptions):
