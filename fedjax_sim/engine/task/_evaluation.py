@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -28,6 +28,21 @@ Part = slice | np.ndarray  # positions among some rows
 T = TypeVar("T")
 
 _TURNS = 256
+
+
+MOST_SITES = 1000
+"""With more clients than this each gets only its main score, as the others would take longer than the training."""
+_OF_A_CLIENT = (
+    "client",
+    "name",
+    "size",
+    "selected",
+    "attacker",
+    "test_size",
+    "validation_size",
+    "holdout_size",
+    "server_size",
+)
 
 
 class _Outputs(NamedTuple):
@@ -91,7 +106,9 @@ class Evaluator:
 
     def clients_of_global(self, variables: Variables) -> pd.DataFrame:
         if own := self.rows.own:
-            return self._table(self._by_owner(self._run(variables, own, self.threads), own))
+            outputs = self._run(variables, own, self.threads)
+            parts = (_Outputs(*(values[part] for values in outputs)) for part in self._parts(own))
+            return self._with_every_score(self._table(self._by_owner(outputs, own)), parts)
         if self.rows.by_class_mix:
             return self._table(self._by_class_mix(self._run(variables, self.rows.test, self.threads)))
         return self._table(np.full(len(self._clients), np.nan))
@@ -109,21 +126,63 @@ class Evaluator:
             list(self._for_each(model_of, rows.test, samples or self._parts(rows.test), on_test_rows))
         )
         if rows.own:
-            scores = self._for_each(model_of, rows.own, self._parts(rows.own), lambda _, found: self._main_score(found))
-            own = np.array(list(scores))
-        table = self._table(own).assign(**{f"{on_the_test_set}_{self.main}": plain})
+            outputs = list(self._for_each(model_of, rows.own, self._parts(rows.own), lambda _, found: found))
+            table = self._with_every_score(self._table(np.array([*map(self._main_score, outputs)])), outputs)
+        else:
+            table = self._table(own)
+        table = table.assign(**{f"{on_the_test_set}_{self.main}": plain})
         return table.assign(test_sample_size=len(samples[0])) if samples else table
 
     def of_client(self, variables: Variables, client: int) -> float:
         """The main score that `clients_of_personal` gives one client, computed on the caller's thread."""
-        if (own := self.rows.own) and own.owner is not None:
-            first, end = np.searchsorted(own.owner, [client, client + 1])
-            part = own._replace(rows=own.rows[first:end])
-            scores = self._score(variables, part, 1, most=64) if len(part.rows) else {}
-        else:
+        return self.scores_of_client(variables, client)[self.main]
+
+    def scores_of_client(self, variables: Variables, client: int) -> Scores:
+        """Those that `clients_of_personal` gives one client, computed on the caller's thread."""
+        if not (own := self.rows.own) or own.owner is None:
             tested = self._run(jax.device_put(variables), self.rows.test, 1)
-            scores = self._summarise(tested, self._mix(client))
-        return scores.get(self.main, np.nan)
+            return {self.main: self._main_score(tested, self._mix(client))}
+        first, end = np.searchsorted(own.owner, [client, client + 1])
+        if first == end:
+            return {self.main: np.nan}
+        outputs = self._run(variables, own._replace(rows=own.rows[first:end]), 1, most=64)
+        others = self._site_scores(outputs) if len(self._clients) <= MOST_SITES else {}
+        return others | {self.main: self._main_score(outputs)}
+
+    def _with_every_score(self, table: pd.DataFrame, parts: Iterable[_Outputs]) -> pd.DataFrame:
+        """Each client's other scores on its own rows, and what it would score by always giving the same answer."""
+        if len(self._clients) > MOST_SITES:
+            return table
+        rows = []
+        for outputs, trained in zip(parts, self._clients.indices, strict=True):
+            constant = self._site_scores(self._constant_answer(self._data.y_train[trained], outputs))
+            row = self._site_scores(outputs) | {f"constant_{k}": v for k, v in constant.items() if k != "loss"}
+            positives = {"test_positives": int((outputs.actual == self.positive).sum())}
+            rows.append((positives if self._data.classes == 2 else {}) | row)
+        return table.join(pd.DataFrame(rows).drop(columns=self.main, errors="ignore"))
+
+    def _constant_answer(self, trained: np.ndarray, outputs: _Outputs) -> _Outputs:
+        """The mean of the targets that a client trains on, or its class shares, whose top is its commonest label."""
+        if self.objective.regression:
+            answer = np.array(trained.mean(dtype=np.float64))
+        else:
+            shares = np.bincount(trained, minlength=self._data.classes) / len(trained)
+            answer = np.log(np.maximum(shares, 1e-12), dtype=np.float32)
+        return outputs._replace(predicted=np.broadcast_to(answer, outputs.predicted.shape).copy())
+
+    def _site_scores(self, outputs: _Outputs) -> Scores:
+        if not len(outputs.actual):
+            return {}
+        scores = self._built_in(outputs)
+        if self.main == "mae":
+            del scores["nmae"]
+        for name, metric in self.metrics.items():
+            column = f"metric_{name}" if name in _OF_A_CLIENT or name.startswith("class_") else name
+            try:
+                scores[column] = _number(name, metric(outputs.predicted, outputs.actual))
+            except (ValueError, ArithmeticError, IndexError):  # it is undefined on so few rows, or on one class
+                scores[column] = np.nan
+        return scores
 
     def _by_owner(self, outputs: _Outputs, rows: Rows) -> np.ndarray:
         """(K,) the main score of each client on its part of `rows`."""
@@ -242,6 +301,10 @@ class Evaluator:
     def _summarise(self, outputs: _Outputs, mix: np.ndarray | None = None) -> Scores:
         if mix is not None and not mix.any():
             return {}
+        own = {name: _number(name, metric(outputs.predicted, outputs.actual)) for name, metric in self.metrics.items()}
+        return self._built_in(outputs, mix) | own
+
+    def _built_in(self, outputs: _Outputs, mix: np.ndarray | None = None) -> Scores:
         predicted, actual, losses = outputs
         if self.objective.regression:
             scores = _scores.regression(predicted, actual) | ({"nmae": np.nan} if self.main == "mae" else {})
@@ -251,7 +314,7 @@ class Evaluator:
         losses = np.where(np.isnan(losses), np.inf, losses.astype(np.float64))
         counted = slice(None) if mix is None else mix[actual] > 0
         scores["loss"] = float(np.average(losses[counted], weights=None if mix is None else mix[actual][counted]))
-        return scores | {name: _number(name, metric(predicted, actual)) for name, metric in self.metrics.items()}
+        return scores
 
     @functools.cached_property
     def _tested(self) -> np.ndarray:
