@@ -31,4 +31,4 @@ evaluation:
 
 sweep:
   algorithm: [local, fedavg, centralised]   # add others, such as fedprox or ditto, to compare them too
-  seed: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]      # fewer seeds give wide intervals, and so mostly ties
+  seed: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]      # fewer seeds give wide intervals, which resolve little

@@ -133,7 +133,12 @@ def csv_lines(rows: Iterable[Iterable[Any]]) -> bytes:
 def read_csv(path: Path | BinaryIO, text: tuple[str, ...] = ()) -> pd.DataFrame:
     """Read back what `write_csv` wrote. The columns in `text` are never taken for numbers."""
     table = pd.read_csv(path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=[""], **_EXACT)
-    return _map_text(table, lambda cell: cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell)
+    return _map_text(table, unescaped)
+
+
+def unescaped(cell: str) -> str:
+    """Text as it was before `write_csv` kept a spreadsheet from running it."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def _as_text(text: str) -> str:

@@ -3,7 +3,8 @@
 from fedjax_sim.analysis._diagnostics import acf, durbin_watson, ks_windows
 from fedjax_sim.analysis._report import report
 from fedjax_sim.analysis._sites import compare_sites
-from fedjax_sim.analysis._statistics import paired_differences, summarise, times_best
+from fedjax_sim.analysis._statistics import overall_differences, paired_differences, summarise, times_best
+from fedjax_sim.analysis.attack_metrics import durability
 from fedjax_sim.analysis.run_metrics import (
     best_score,
     convergence_auc,
@@ -24,12 +25,14 @@ __all__ = [
     "compare_sites",
     "convergence_auc",
     "cost_to_reach",
+    "durability",
     "durbin_watson",
     "fairness",
     "final_score",
     "fluctuation",
     "ks_windows",
     "nmae",
+    "overall_differences",
     "paired_differences",
     "report",
     "results",

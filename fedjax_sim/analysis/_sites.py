@@ -5,25 +5,37 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from fedjax_sim._errors import InputError
+from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._scores import main_score
 from fedjax_sim.analysis._statistics import half_width, paired_differences, summarise
 from fedjax_sim.analysis._study import Study, lay_out
+from fedjax_sim.analysis.scores import score_in
 from fedjax_sim.analysis.sweep_axes import setting_of
-from fedjax_sim.analysis.tabulating import Source
+from fedjax_sim.analysis.tabulating import Source, final_column
 from fedjax_sim.runs.records import RunRecord
 
 ALONE, POOLED = "alone", "pooled"
 PAIRED = ("difference", "difference_low", "difference_high", "verdict")
 
+_SCORE = "own_score"  # by its prefix it is known to come from the clients' own rows
+_OF_A_SITE = ("test_size", "test_positives", "constant")
 
-def compare_sites(path: Source) -> pd.DataFrame:
+
+def compare_sites(path: Source, metric: str | None = None) -> pd.DataFrame:
     """For each `site` and `arm` (alone, each federated method, the same fine-tuned, pooled), its held-out score.
 
     `mean` comes with a 95 % t interval over seeds, `low` to `high`. `difference` is paired, from training
-    alone; `difference_low`, `difference_high` and `verdict` are corrected for the number of comparisons.
+    alone; `difference_low`, `difference_high` and `verdict` are corrected for the number of comparisons. `constant` is
+    the score of always answering the site's commonest label, or its mean target. `test_size` counts its rows, and of
+    two classes `test_positives` the positive ones.
+
+    Args:
+        metric: any score that the runs have, such as `auprc` or one of your own. By default the main one.
     """
-    table = site_comparison(lay_out(path))
+    study = lay_out(path)
+    if metric is not None and (known := site_metrics(study)) and metric not in known:
+        raise unknown("metric", metric, known)
+    table = site_comparison(study, metric)
     if table is None:
         raise InputError(
             f"{getattr(path, 'path', path)}: comparing sites needs finished runs of the algorithm `local` and of "
@@ -32,28 +44,36 @@ def compare_sites(path: Source) -> pd.DataFrame:
     return table
 
 
-def site_comparison(study: Study) -> pd.DataFrame | None:
-    score = main_score(study.runs)
+def site_metrics(study: Study) -> list[str]:
+    """The scores that sites have, the main one first."""
+    runs = (record for record in study.records if record and _has_own_rows(record))
+    return list(dict.fromkeys(name for run in runs for name in run.clients if name in run.numbers))
+
+
+def site_comparison(study: Study, metric: str | None = None) -> pd.DataFrame | None:
+    score = score_in(study.everything, final_column(metric) if metric else main_score(study.runs))
     scored = {position: record for position, record in enumerate(study.records) if record and _has_own_rows(record)}
     alone = [study.runs[study.method].iloc[position] for position, record in scored.items() if _is_local(record)]
     federated = [label for label in study.labels[study.method] if label not in alone[:1]]
     if not alone or not federated:
         return None
-    scores = pd.DataFrame(_site_scores(study, scored, alone[0], score))
+    scores = pd.DataFrame(_site_scores(study, scored, alone[0], metric or score.column))
     if scores.empty:
         return None
     keys = [*study.settings, "site"]
-    table = summarise(scores, [*keys, "arm"], score)
+    table = summarise(scores, [*keys, "arm"], _SCORE)
     margin = half_width(table["sd"], table["trials"], 0.95)
-    most = 1 if score == "accuracy" else None
-    table = table.assign(low=(table["mean"] - margin).clip(lower=0), high=(table["mean"] + margin).clip(upper=most))
-    # Under this name the score is known to be from the clients' rows, and the arms to be the sweep's methods.
-    named = scores.rename(columns={score: f"own_{score}", "arm": study.method})
-    paired = paired_differences(named, keys, f"own_{score}", method=study.method, reference=ALONE)
+    least, most = (0, 1) if score.scale == 100 else (0 if score.column in ("nmae", "mae", "rmse") else None, None)
+    table = table.assign(low=(table["mean"] - margin).clip(lower=least), high=(table["mean"] + margin).clip(upper=most))
+    # Under this name the arms are known to be the sweep's methods.
+    named, way = scores.rename(columns={"arm": study.method}), score.higher_is_better
+    paired = paired_differences(named, keys, _SCORE, method=study.method, reference=ALONE, higher_is_better=way)
     paired = paired.rename(columns={study.method: "arm"})
     paired = paired.rename(columns={"low": "difference_low", "high": "difference_high"})[[*keys, "arm", *PAIRED]]
-    table = table.merge(scores.groupby(keys, as_index=False)["test_size"].mean(), on=keys, how="left")
-    return table.merge(paired, on=[*keys, "arm"], how="left")
+    table = table.merge(scores.groupby(keys, as_index=False)[list(_OF_A_SITE)].mean(), on=keys, how="left")
+    table = table.merge(paired, on=[*keys, "arm"], how="left")
+    table.attrs["score"] = score._replace(column=metric or score.column)
+    return table if table["test_positives"].notna().any() else table.drop(columns="test_positives")
 
 
 def _has_own_rows(record: RunRecord) -> bool:
@@ -91,6 +111,8 @@ def _site_scores(study: Study, scored: dict[int, RunRecord], alone: str, score: 
                     "seed": runs[position].get("seed", 0),
                     "status": runs[position]["status"],
                     "conditions": runs[position]["conditions"],
-                    score: own.get(column, math.nan),
+                    _SCORE: own.get(column, math.nan),
                     "test_size": own.get("test_size", math.nan),
+                    "test_positives": own.get("test_positives", math.nan),
+                    "constant": own.get(f"constant_{score}", math.nan),
                 }

@@ -12,8 +12,9 @@ from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import checked
 from fedjax_sim._scores import main_score
 from fedjax_sim.analysis._likeness import Likeness, scored_alike
+from fedjax_sim.analysis.looks import UNRESOLVED
 from fedjax_sim.analysis.run_metrics import column
-from fedjax_sim.analysis.scores import TARGET, TIME, TO_TARGET, score_in
+from fedjax_sim.analysis.scores import TARGET, TIME, TO_TARGET, Score, score_in
 
 COUNTS = ("trials", "diverged", "failed", "unfinished", "missing")
 NOT_COMPARABLE = "not comparable"
@@ -79,9 +80,9 @@ def paired_differences(
 
     `low` and `high` are Student's t interval, widened by Bonferroni's rule so that all rows hold together with the
     given confidence. `verdict` is `better` or `worse` where the interval excludes zero (`higher` or `lower` for a
-    metric with no stated direction) and `tie` where it does not; `no interval` with a single pair, or differences that
-    are all the same but not zero; `diverged`, `failed` or `unfinished` where a run on either side is; `not reached`
-    where one fell short of the metric's target; and `not comparable` where a pair differs in the condition that
+    metric with no stated direction) and `unresolved` where it does not; `no interval` with a single pair, or
+    differences that are all the same but not zero; `diverged`, `failed` or `unfinished` where a run on either side is;
+    `not reached` where one fell short of the metric's target; and `not comparable` where a pair differs in what
     `differ_in` names. The centralised baseline takes part only as the reference. `attrs["metric"]` is the column that
     was compared.
     """
@@ -109,19 +110,45 @@ def paired_differences(
             short = fell_short[[*runs, *others]].any()  # the pairs that are left would be the lucky ones
             rows.append([*setting, name, *mean_and_sd(differences), int(whole.sum()), *counts, short, unlike])
             sizes.append(np.abs(own[whole]).max(initial=0))
-    table = pd.DataFrame(
-        rows, columns=[*keys, method, "difference", "sd", "pairs", *COUNTS[1:4], NOT_REACHED, "differ_in"]
-    )
-    comparisons = max(1, int((table["pairs"] > 1).sum()))
-    margin = half_width(table["sd"], table["pairs"], 1 - (1 - confidence) / comparisons)
-    # Equal differences are what a small test set gives by chance. They say nothing of the spread.
-    rounding = 1e-5 * np.array(sizes)  # a record's histories keep six digits
-    margin[((table["sd"] <= rounding) & (table["difference"] != 0)).to_numpy()] = math.nan
-    table["low"], table["high"] = table["difference"] - margin, table["difference"] + margin
-    table["verdict"] = [_verdict(row, score.higher_is_better) for row in table.to_dict("records")]
-    table = table[[*keys, method, "difference", "low", "high", "verdict", "pairs", *COUNTS[1:4], "differ_in"]]
-    table.attrs["metric"] = score.column
-    return table
+    return _with_verdicts(rows, [*keys, method], np.array(sizes), score, confidence)
+
+
+@checked
+def overall_differences(
+    results: pd.DataFrame,
+    by: Keys,
+    metric: str | None = None,
+    *,
+    method: str = "algorithm",
+    reference: Any = "fedavg",
+    confidence: Annotated[float, Field(gt=0, lt=1)] = 0.95,
+    higher_is_better: bool | None = None,
+) -> pd.DataFrame:
+    """`paired_differences` across all the settings of `by`, with a row for each method.
+
+    Settings share their seeds, so their differences are not independent. Each seed gives one number, its mean
+    difference over the settings, and `pairs` counts the seeds that have a pair in all of them.
+    """
+    keys = _as_list(by)
+    options: dict[str, Any] = {"method": method, "reference": reference, "higher_is_better": higher_is_better}
+    each = paired_differences(results, keys, metric, **options)
+    score = score_in(results, each.attrs["metric"], higher_is_better)
+    values, cells = _outcomes(results, score.column)[0], positions_by(results, [*keys, method])
+    seeds = results["seed"].to_numpy() if "seed" in results else np.zeros(len(results))
+
+    def by_seed(labels: tuple[Any, ...]) -> pd.Series:
+        return pd.Series(values[cells.get(labels, [])], seeds[cells.get(labels, [])])
+
+    rows = []
+    for (name,), positions in positions_by(each, [method]).items():
+        own = each.iloc[positions]
+        differences = [by_seed((*labels, name)) - by_seed((*labels, reference)) for labels in positions_by(own, keys)]
+        means = pd.concat(differences, axis=1).mean(axis=1, skipna=False).dropna().to_numpy()
+        unlike = next(iter(own["differ_in"].dropna()), None)
+        counts = [*own[list(COUNTS[1:4])].sum(), (own["verdict"] == NOT_REACHED).any()]
+        rows.append([name, *mean_and_sd(means[:0] if unlike else means), 0 if unlike else len(means), *counts, unlike])
+    size = np.abs(values[np.isfinite(values)]).max(initial=0)
+    return _with_verdicts(rows, [method], np.full(len(rows), size), score, confidence)
 
 
 def common_score(results: pd.DataFrame, keys: Sequence[str]) -> str:
@@ -228,6 +255,23 @@ def _has_target(results: pd.DataFrame, metric: str) -> np.ndarray:
     return np.full(len(results), metric in TO_TARGET)
 
 
+def _with_verdicts(
+    rows: list[list[Any]], keys: list[str], sizes: np.ndarray, score: Score, confidence: float
+) -> pd.DataFrame:
+    """The table of some differences. `sizes` are those of the scores that each was taken from."""
+    table = pd.DataFrame(rows, columns=[*keys, "difference", "sd", "pairs", *COUNTS[1:4], NOT_REACHED, "differ_in"])
+    comparisons = max(1, int((table["pairs"] > 1).sum()))
+    margin = half_width(table["sd"], table["pairs"], 1 - (1 - confidence) / comparisons)
+    # Equal differences are what a small test set gives by chance. They say nothing of the spread.
+    rounding = 1e-5 * sizes  # a record's histories keep six digits
+    margin[((table["sd"] <= rounding) & (table["difference"] != 0)).to_numpy()] = math.nan
+    table["low"], table["high"] = table["difference"] - margin, table["difference"] + margin
+    table["verdict"] = [_verdict(row, score.higher_is_better) for row in table.to_dict("records")]
+    table = table[[*keys, "difference", "low", "high", "verdict", "pairs", *COUNTS[1:4], "differ_in"]]
+    table.attrs["metric"] = score.column
+    return table
+
+
 def _verdict(row: dict[Any, Any], higher_is_better: bool | None) -> str:
     if isinstance(row["differ_in"], str):
         return NOT_COMPARABLE
@@ -237,7 +281,7 @@ def _verdict(row: dict[Any, Any], higher_is_better: bool | None) -> str:
     if math.isnan(row["low"]):
         return "no interval"
     if row["low"] <= 0 <= row["high"]:
-        return "tie"
+        return UNRESOLVED
     if higher_is_better is None:
         return "higher" if row["difference"] > 0 else "lower"
     return "better" if (row["difference"] > 0) == higher_is_better else "worse"

@@ -11,12 +11,13 @@ import pandas as pd
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._scores import main_score
 from fedjax_sim.analysis import sweep_axes as axes
+from fedjax_sim.analysis._earlier import as_of
 from fedjax_sim.analysis._statistics import common_score, positions_by
 from fedjax_sim.analysis._targets import finished_history, has_clock, with_times
 from fedjax_sim.analysis.scores import TIME, Score, score_in, score_named
 from fedjax_sim.analysis.tabulating import Source, as_sweep, column_of, is_final_score, tabulate
-from fedjax_sim.analysis.tuning import Choice
-from fedjax_sim.runs.records import RunRecord
+from fedjax_sim.analysis.tuning import TEST, Choice
+from fedjax_sim.runs.records import Numbers, RunRecord
 from fedjax_sim.runs.sweep_records import SweepRecord
 
 Labels = tuple[str, ...]
@@ -52,6 +53,15 @@ class Study:
     target: float | None
     """The score that the reader wants the simulated time to, in place of the runs' own targets."""
 
+    @property
+    def is_sequential(self) -> bool:
+        """Whether seeds were added until claims were settled. A plain interval does not hold for such trials."""
+        return "claim_stage" in self.everything
+
+    @property
+    def when(self) -> str:
+        return "the last round" if self.sweep.round is None else f"round {self.sweep.round}"
+
     def groups(self, keys: list[str]) -> dict[Labels, list[int]]:
         """The positions in `runs` of each combination of `keys`, in the sweep's order."""
         groups = positions_by(self.runs, keys)
@@ -63,7 +73,7 @@ class Study:
 
         return sorted(set(combinations), key=ranks)
 
-    def histories(self) -> list[pd.DataFrame | None]:
+    def histories(self) -> list[Numbers | None]:
         """The history of each run that is done."""
         return [finished_history(record, self.curve.column) for record in self.records]
 
@@ -81,29 +91,32 @@ def lay_out(
     reference: str | None = None,
     higher_is_better: bool | None = None,
     target: float | None = None,
+    round: int | None = None,
 ) -> Study:
-    sweep = as_sweep(path)
+    sweep = as_of(as_sweep(path), round)
+    roles = axes.roles_of(sweep)
     everything, choices = tabulate(sweep)
     keys = {column_of(axis): axis for axis in sweep.axes if axis != "seed"}
     runs = everything.copy()
     for key, axis in keys.items():
         runs[key] = [axes.label_text(cell.labels[axis]) if axis in cell.labels else "–" for cell in sweep.cells]
     runs = runs[runs["chosen"]] if sweep.tuned else runs
+    runs = _without_tuning_seeds(runs, list(keys))
 
     down, across = _named_axes(rows, "rows", keys), _named_axes(columns, "columns", keys)
     if both := [key for key in down if key in across]:
         raise InputError(f"{both[0]} cannot be in both rows and columns")
-    method, reference = _method_and_reference(sweep, runs, keys, across + down, reference)
+    method, reference = _method_and_reference(roles, runs, keys, across + down, reference)
     if method not in keys:
-        runs = runs.assign(**{method: _algorithms(sweep, list(keys.values()))})
+        runs = runs.assign(**{method: pd.Series(axes.algorithms_of(sweep))})
     settings = [key for key in keys if key != method]
-    skew = next((key for key in settings if keys[key] == axes.skew_axis(sweep)), None)
+    skew = next((key for key in settings if keys[key] == roles.skew), None)
     runs = _spread_baseline(runs, method, settings, skew)
 
     federated_first = runs.sort_values("centralised", kind="stable")
     labels = {key: list(federated_first[key].unique()) for key in (*settings, method)}
     baselines = list(runs[method][runs["centralised"]].unique())
-    attacked = any(axes.changes(sweep, keys[key], "attack") for key in settings)
+    attacked = any(keys[key] in roles.attacking for key in settings)
     worst_case = attacked or bool(down or across)
     if not across:
         across = [key for key in labels if key not in down] if method in down else [method] if settings else []
@@ -123,12 +136,12 @@ def lay_out(
         method,
         settings,
         skew,
-        splitting=[key for key in keys if any(axes.changes(sweep, keys[key], part) for part in ("data", "partition"))],
+        splitting=[key for key in keys if keys[key] in roles.splitting],
         # An axis that the user left out is never averaged over: it gets rows of its own.
         rows=[key for key in labels if key not in down + across] + down,
         columns=across,
         worst_case=worst_case,
-        reference=reference or _usual_reference(runs, records, method),
+        reference=reference or _claimed_reference(sweep, roles, method) or _usual_reference(runs, records, method),
         baselines=baselines,
         metric=score,
         curve=curve,
@@ -161,10 +174,10 @@ def _named_axes(layout: Layout, where: str, keys: dict[str, str]) -> list[str]:
 
 
 def _method_and_reference(
-    sweep: SweepRecord, runs: pd.DataFrame, keys: dict[str, str], named: list[str], reference: str | None
+    roles: axes.Roles, runs: pd.DataFrame, keys: dict[str, str], named: list[str], reference: str | None
 ) -> tuple[str, str | None]:
-    methods = [column_of(axis) for axis in axes.method_axes(sweep)]
-    usual = [column_of(axis) for axis in [axes.method_axis(sweep)] if axis]
+    methods = [column_of(axis) for axis in roles.training]
+    usual = [column_of(axis) for axis in [roles.method] if axis]
     likeliest = [*(key for key in named if key in methods), *usual]
     if reference is None:
         return next(iter(likeliest), "algorithm"), None
@@ -179,14 +192,21 @@ def _method_and_reference(
     return options[wanted]
 
 
-def _algorithms(sweep: SweepRecord, swept: list[str]) -> pd.Series:
-    """Each cell's, where no axis lists the methods. One that has not started takes another trial's, if it can."""
-    trials = [tuple(axes.label_text(cell.labels.get(axis)) for axis in swept) for cell in sweep.cells]
-    configs = {trial: cell.run.config for trial, cell in zip(trials, sweep.cells, strict=True) if cell.run}
-    names = {trial: str(axes.setting_of(config, "algorithm") or "fedavg") for trial, config in configs.items()}
-    federated = (name for name in names.values() if name != axes.BASELINE)
-    usual = next(federated, str(axes.setting_of(sweep.config, "algorithm") or "fedavg"))
-    return pd.Series([names.get(trial, usual) for trial in trials])
+def _without_tuning_seeds(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """The seeds that chose a winner flatter it, so they are left out wherever it has run on others."""
+    if "claim_stage" not in runs:
+        return runs
+    tested, shown = runs["claim_stage"].eq(TEST).to_numpy(), np.ones(len(runs), bool)
+    started = tested & runs["status"].ne("pending").to_numpy()
+    for positions in positions_by(runs, keys).values():
+        if started[positions].any():
+            shown[positions] = tested[positions]
+    return runs[shown]
+
+
+def _claimed_reference(sweep: SweepRecord, roles: axes.Roles, method: str) -> str | None:
+    is_claimed = sweep.claims and method == column_of(str(roles.method))
+    return axes.label_text(sweep.claims[0]["reference"]) if is_claimed else None
 
 
 def _spread_baseline(runs: pd.DataFrame, method: str, settings: list[str], skew: str | None) -> pd.DataFrame:
@@ -233,5 +253,5 @@ def _scores(
     if metric not in known:
         raise unknown("metric", metric, known)
     score = score_in(results, metric, higher_is_better)
-    followed = is_final_score(metric) and any(record and metric in record.history for record in records)
+    followed = is_final_score(metric) and any(record and metric in record.numbers for record in records)
     return score, score if followed else score_in(results)

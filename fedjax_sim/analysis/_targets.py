@@ -13,17 +13,17 @@ from fedjax_sim.analysis._likeness import scored_alike
 from fedjax_sim.analysis._statistics import positions_by
 from fedjax_sim.analysis.scores import TARGET, TIME, Score, score_named
 from fedjax_sim.analysis.sweep_axes import setting_of
-from fedjax_sim.runs.records import RunRecord
+from fedjax_sim.runs.records import Numbers, RunRecord
 
-Histories = Sequence[pd.DataFrame | None]
+Histories = Sequence[Numbers | None]
 
 
-def finished_history(run: RunRecord | None, metric: str) -> pd.DataFrame | None:
-    return run.history if run and run.summary.get("status") == "done" and metric in run.history else None
+def finished_history(run: RunRecord | None, metric: str) -> Numbers | None:
+    return run.numbers if run and run.summary.get("status") == "done" and metric in run.numbers else None
 
 
 def has_clock(run: RunRecord | None) -> bool:
-    return run is not None and "clock" in run.history
+    return run is not None and "clock" in run.numbers
 
 
 def stated_target(run: RunRecord) -> float | None:
@@ -66,7 +66,7 @@ def with_times(
 
     The target is `target`, or else the one in the run's config, or else the shared one of the runs with equal `keys`.
     """
-    scores = [main_score(run.history) if run and has_clock(run) else None for run in records]
+    scores = [main_score(run.numbers) if run and has_clock(run) else None for run in records]
     if not any(scores):
         if target is not None and any(run and len(run.history) for run in records):
             raise InputError("a target is for simulated time, and no run here has a clock: add a devices section")
@@ -80,5 +80,5 @@ def with_times(
         for at, shared in enumerate(shared_targets(table, histories, keys, score)):
             if scores[at] == name and histories[at] is not None and (run := records[at]):
                 targets[at] = next(each for each in (target, stated_target(run), shared) if each is not None)
-                times[at] = metrics.time_to_accuracy(run.history, targets[at])
+                times[at] = metrics.time_to_accuracy(run.numbers, targets[at])
     return table.assign(**{TIME: times, TARGET: targets})

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from fedjax_sim import _scores
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import Fraction, NonNegative, checked
-from fedjax_sim.analysis.scores import score_in
+from fedjax_sim.analysis.scores import History, score_in
+from fedjax_sim.runs.records import Numbers
 
 FAIRNESS = ("mean", "weighted_mean", "sd", "worst", "worst_tenth", "best_tenth", "jain")
 
@@ -19,12 +20,12 @@ _ROUNDING = 1e-12
 _EXPLOSION = 10_000
 
 
-def final_score(history: pd.DataFrame, metric: str | None = None) -> float:
+def final_score(history: History, metric: str | None = None) -> float:
     """The score in the last evaluated round. `metric` is a column, by default the main score."""
     return last(evaluated(history, metric)[1])
 
 
-def best_score(history: pd.DataFrame, metric: str | None = None, *, higher_is_better: bool | None = None) -> float:
+def best_score(history: History, metric: str | None = None, *, higher_is_better: bool | None = None) -> float:
     """The best score of any round. It is chosen on test data, and so is optimistic."""
     _, scores = evaluated(history, metric)
     sign = score_in(history, metric, higher_is_better).sign
@@ -33,7 +34,7 @@ def best_score(history: pd.DataFrame, metric: str | None = None, *, higher_is_be
 
 @checked
 def rounds_to_accuracy(
-    history: pd.DataFrame,
+    history: History,
     metric: str | None = None,
     *,
     fraction: Fraction = 0.9,
@@ -51,7 +52,7 @@ def rounds_to_accuracy(
 
 
 def cost_to_reach(
-    history: pd.DataFrame,
+    history: History,
     target: float,
     metric: str | None = None,
     *,
@@ -68,7 +69,7 @@ def cost_to_reach(
 
 
 def time_to_accuracy(
-    history: pd.DataFrame, target: float, metric: str | None = None, *, higher_is_better: bool | None = None
+    history: History, target: float, metric: str | None = None, *, higher_is_better: bool | None = None
 ) -> float | None:
     """The simulated seconds at the first evaluated model whose score is `target` or better, or None if none's is."""
     if "clock" not in history:
@@ -78,7 +79,7 @@ def time_to_accuracy(
 
 @checked
 def score_within_budget(
-    history: pd.DataFrame,
+    history: History,
     metric: str | None = None,
     *,
     mb: NonNegative | None = None,
@@ -97,7 +98,7 @@ def score_within_budget(
     return last(evaluated(history, metric)[1][fits])
 
 
-def convergence_auc(history: pd.DataFrame, metric: str | None = None) -> float:
+def convergence_auc(history: History, metric: str | None = None) -> float:
     """The area under the learning curve, by trapezoids over the evaluated rounds, divided by their span."""
     rounds, scores = evaluated(history, metric)
     if len(scores) < 2:
@@ -105,7 +106,7 @@ def convergence_auc(history: pd.DataFrame, metric: str | None = None) -> float:
     return float(np.trapezoid(scores, rounds) / (rounds[-1] - rounds[0]))
 
 
-def fluctuation(history: pd.DataFrame, metric: str | None = None) -> float:
+def fluctuation(history: History, metric: str | None = None) -> float:
     """The sample standard deviation of the score's change from one evaluation to the next; NaN below three."""
     _, scores = evaluated(history, metric)
     return float(np.std(np.diff(scores), ddof=1)) if len(scores) > 2 else math.nan
@@ -166,18 +167,18 @@ def target_from(best: float, sign: int, fraction: float = 0.9) -> float:
     return best * fraction if sign * best >= 0 else best / fraction
 
 
-def evaluated(history: pd.DataFrame, metric: str | None, along: str = "round") -> tuple[np.ndarray, np.ndarray]:
+def evaluated(history: History, metric: str | None, along: str = "round") -> tuple[np.ndarray, np.ndarray]:
     """The column `along` and the score, in the trained rounds that have a score."""
     rounds, scores = column(history, "round"), column(history, metric or _scores.main_score(history))
     keep = (rounds > 0) & np.isfinite(scores)
     return (rounds if along == "round" else column(history, along))[keep], scores[keep]
 
 
-def column(table: pd.DataFrame, name: str) -> np.ndarray:
-    if name not in table.columns:
-        raise unknown("column", name, table.columns)
+def column(table: History, name: str) -> np.ndarray:
+    if name not in table:
+        raise unknown("column", name, table.keys())
     try:
-        return table[name].to_numpy(float)
+        return table[name] if isinstance(table, Numbers) else table[name].to_numpy(float)
     except (TypeError, ValueError):
         raise InputError(f"column {name!r} does not hold numbers") from None
 

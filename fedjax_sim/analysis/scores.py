@@ -1,13 +1,18 @@
 """The columns that hold scores: which way is better, and how to print it."""
 
+import functools
 import math
 import re
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
 
 import pandas as pd
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._scores import main_score
+from fedjax_sim.runs.records import Numbers
+
+History: TypeAlias = pd.DataFrame | Numbers
 
 TIME, TARGET = "time_to_accuracy", "target_score"
 TOTALS = ("seconds", "mb", "mb_up", "mb_down", "clock", "updates", "discarded")
@@ -16,9 +21,11 @@ TO_TARGET = (TIME, "rounds_to_shared_accuracy")
 """These are empty for a run that never reaches its target."""
 
 _SHARES = ("accuracy", "balanced_accuracy", "macro_f1", "auroc", "auprc")
+_RATES = {"attack_success": False, "rejected_attackers": True, "rejected_honest": False}
 _ERRORS = ("nmae", "raw_nmae", "mae", "rmse", "loss", "train_loss")
 _COSTS = (*TOTALS, *TO_TARGET, "rounds_run", "rounds_to_accuracy", "best_round")
 _HIGHER_IS_BETTER = dict.fromkeys((*_SHARES, "r2", "client_jain"), True) | dict.fromkeys((*_ERRORS, *_COSTS), False)
+_HIGHER_IS_BETTER |= _RATES
 _PREFIXES = re.compile(r"^((best|val|own|finetuned|global)_)+")
 _SUMMARIES = ("auc", "client_mean", "client_weighted_mean", "client_worst", "client_worst_tenth", "client_best_tenth")
 _SPREADS = ("client_sd", "fluctuation")
@@ -63,14 +70,15 @@ class Score(NamedTuple):
         return number(shown, ".2f" if self.percent and abs(shown) < 1e6 else ".4g", signed=signed)
 
 
+@functools.lru_cache(maxsize=1024)
 def score_named(column: str) -> Score:
     """One of our own columns. Any other has no direction, whatever it is called."""
     name = column if column in _HIGHER_IS_BETTER else _PREFIXES.sub("", column)
-    is_share = name in (*_SHARES, "discarded")
+    is_share = name in (*_SHARES, *_RATES, "discarded")
     return Score(column, _HIGHER_IS_BETTER.get(name), 100 if is_share else 1, is_share or name in ("nmae", "raw_nmae"))
 
 
-def score_in(table: pd.DataFrame, column: str | None = None, higher_is_better: bool | None = None) -> Score:
+def score_in(table: History, column: str | None = None, higher_is_better: bool | None = None) -> Score:
     """A column of a history or of results; by default the main score.
 
     The direction of a user's own is `higher_is_better`, or else the one that its run left in `table.attrs`.
@@ -83,6 +91,22 @@ def score_in(table: pd.DataFrame, column: str | None = None, higher_is_better: b
         main = score_named(main_score(table))
         score = main._replace(column=column, higher_is_better=main.higher_is_better and column in _SUMMARIES)
     return score if higher_is_better is None else score._replace(higher_is_better=higher_is_better)
+
+
+def claimable(main: str, own: Mapping[str, bool | None]) -> dict[str, Score]:
+    """The columns of the results that a run with this main score and these metrics of its own can be judged by.
+
+    None depends on which other runs there are.
+    """
+    of_the_task = _SHARES if main in _SHARES else ("nmae", "raw_nmae", "mae", "rmse", "r2")
+    costs = (*TOTALS, TIME, "rounds_run", "rounds_to_accuracy")
+    of_the_main = (f"best_{main}", f"own_{main}", f"finetuned_{main}", *_SUMMARIES, *_SPREADS, "client_jain")
+    table = pd.DataFrame(columns=[main])
+    table.attrs["higher_is_better"] = own
+    return {
+        name: score_in(table, name)
+        for name in (*of_the_task, "loss", "train_loss", *of_the_main, *_RATES, *costs, *own)
+    }
 
 
 def number(value: float, form: str, *, signed: bool = False) -> str:

@@ -1,6 +1,7 @@
 """A sweep as one table, with a row per run."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ from pydantic import FiniteFloat
 from fedjax_sim._options import check_value
 from fedjax_sim._scores import main_score
 from fedjax_sim.analysis import run_metrics as metrics
+from fedjax_sim.analysis._earlier import as_of
 from fedjax_sim.analysis._statistics import COUNTS
 from fedjax_sim.analysis._targets import cost_to_shared_target, finished_history, has_clock, stated_target, with_times
 from fedjax_sim.analysis.scores import TARGET, TIME, TOTALS, score_named
-from fedjax_sim.analysis.sweep_axes import centralised_cells, method_axis
+from fedjax_sim.analysis.sweep_axes import centralised_cells, roles_of
 from fedjax_sim.analysis.tuning import Choice, choose
 from fedjax_sim.runs.conditions import CLIENT_ROWS, Swept, conditions_of_run
 from fedjax_sim.runs.records import RunRecord, read_run
@@ -26,7 +28,7 @@ _CONVERGENCE = (*_ROUNDS, "auc", "fluctuation")
 _COSTS = (*TOTALS, TIME, TARGET)
 _COSTS_OF_EVERY_RUN = ("seconds", "mb")
 _FAIRNESS = tuple(f"client_{name}" for name in metrics.FAIRNESS)
-_OUTCOME = ("chosen", "centralised", "status", "stale", "error", "diverged_round", "conditions")
+_OUTCOME = ("chosen", "claim_stage", "centralised", "status", "stale", "error", "diverged_round", "conditions")
 _SCORES = ("accuracy", "best_accuracy", "nmae", "best_nmae", "mae", "best_mae")
 _RESERVED = ("run", *_OUTCOME, *_SCORES, *SKEWS, *_CONVERGENCE, *_COSTS, *_FAIRNESS)
 _STATISTICS = (
@@ -47,7 +49,7 @@ _STATISTICS = (
 Source = str | Path | SweepRecord
 
 
-def results(path: Source, *, target: float | None = None) -> pd.DataFrame:
+def results(path: Source, *, target: float | None = None, round: int | None = None) -> pd.DataFrame:
     """A row per run of a sweep folder, finished or not: its swept keys, its `status` and its metrics.
 
     Metrics are empty unless the run is done. After tuning, `chosen` marks the runs of each winning grid point.
@@ -55,13 +57,15 @@ def results(path: Source, *, target: float | None = None) -> pd.DataFrame:
     Args:
         target: the score that `time_to_accuracy` is the simulated time to. By default it is each run's
             `evaluation.target` or, without one, 90 % of the best score among the run's rivals.
+        round: give the results as they stood after this round.
     """
     target = check_value(FiniteFloat | None, target, "target")
-    sweep = as_sweep(path)
+    sweep = as_of(as_sweep(path), round)
     table, _ = tabulate(sweep)
     chosen = np.flatnonzero(table["chosen"]) if sweep.tuned else np.arange(len(table))
-    keys = [column_of(axis) for axis in sweep.axes if axis != method_axis(sweep)]
-    for name in {main_score(cell.run.history) for cell in sweep.cells if cell.run}:
+    method = roles_of(sweep).method
+    keys = [column_of(axis) for axis in sweep.axes if axis != method]
+    for name in {main_score(cell.run.numbers) for cell in sweep.cells if cell.run}:
         histories = [finished_history(sweep.cells[position].run, name) for position in chosen]
         costs = cost_to_shared_target(table.iloc[chosen], histories, keys, score_named(name), "round")
         table.loc[chosen[np.isfinite(costs)], "rounds_to_shared_accuracy"] = costs[np.isfinite(costs)]
@@ -116,8 +120,10 @@ def tabulate(sweep: SweepRecord) -> tuple[pd.DataFrame, list[Choice]]:
         }
     )
     stated = (cell.run.summary.get("higher_is_better", {}) for cell in sweep.cells if cell.run)
-    if directions := {_final_column(name): way for each in stated for name, way in each.items()}:
+    if directions := {final_column(name): way for each in stated for name, way in each.items()}:
         table.attrs["higher_is_better"] = directions
+    if any(cell.stage for cell in sweep.cells):
+        table.insert(2 + len(keys), "claim_stage", [cell.stage for cell in sweep.cells])
     if not sweep.tuned:
         return table, []
     choices = choose(table, [column_of(axis) for axis in sweep.axes if axis != "seed"], [*map(column_of, sweep.tuned)])
@@ -127,34 +133,36 @@ def tabulate(sweep: SweepRecord) -> tuple[pd.DataFrame, list[Choice]]:
 
 def is_final_score(column: str) -> bool:
     """Whether a column of the results is the end of the history's score of that name, if there is one."""
-    return _final_column(column) == column and column not in _COSTS
+    return final_column(column) == column and column not in _COSTS
 
 
-def _final_column(name: str) -> str:
+def final_column(name: str) -> str:
     """Where the results hold a column of the history. A user's metric that is named `auc` gives way to ours."""
     return f"final_{name}" if name in _RESERVED and name not in (*_SCORES, *TOTALS) else name
 
 
 def _measured(cell: CellRecord, run: RunRecord) -> dict[str, Any]:
-    summary, history = run.summary, run.history
+    summary, history = run.summary, run.numbers
     score = main_score(history)
-    scored = [name for name, kind in history.dtypes.items() if kind.kind in "fiu" and name != "round"]
+    scored = [name for name in history if name != "round"]
     row: dict[str, Any] = dict.fromkeys(
-        [score, f"best_{score}", *map(_final_column, scored)] if score in history else ()
+        [score, f"best_{score}", *map(final_column, scored)] if score in history else ()
     )
     row |= {name: summary.get(name) for name in ("status", "error", "diverged_round")}
     row |= {name: value for name, value in (summary.get("skew") or {}).items() if name in SKEWS}
-    if len(history):
-        row["rounds_run"] = history["round"].iloc[-1]
+    if len(history.get("round", ())):
+        row["rounds_run"] = history["round"][-1]
     if has_clock(run):
         row |= {TIME: None, TARGET: None}
     if finished_history(run, score) is None:
         return row
     # Early stopping keeps its best model. The rounds after that one were still paid for.
-    kept = history[: summary["final"]["round"] + 1] if summary.get("final") else history
-    row |= {_final_column(name): metrics.final_score(history if name in TOTALS else kept, name) for name in scored}
+    kept = summary["final"]["round"] + 1 if summary.get("final") else None
+    for name in scored:
+        values = history[name][1 : None if name in TOTALS else kept].tolist()
+        row[final_column(name)] = next(filter(math.isfinite, reversed(values)), math.nan)
     if "updates" in scored:  # the history counts them round by round
-        row["updates"] = history["updates"].sum()
+        row["updates"] = np.nansum(history["updates"])
     if has_clock(run) and (target := stated_target(run)) is not None:
         row |= {TIME: metrics.time_to_accuracy(history, target), TARGET: target}
     if cell.conditions is None or CLIENT_ROWS in cell.conditions:  # format 1 scored clients on any test set
@@ -163,7 +171,9 @@ def _measured(cell: CellRecord, run: RunRecord) -> dict[str, Any]:
     return row | {
         f"best_{score}": best,
         "best_round": metrics.cost_to_reach(history, best, cost="round"),
-        "rounds_to_accuracy": metrics.rounds_to_accuracy(history),
+        "rounds_to_accuracy": metrics.cost_to_reach(
+            history, metrics.target_from(best, score_named(score).sign), cost="round"
+        ),
         "auc": metrics.convergence_auc(history),
         "fluctuation": metrics.fluctuation(history),
     }

@@ -63,7 +63,7 @@ def sweep(
     ] = False,
     drop_checkpoints: Annotated[bool, typer.Option("--drop-checkpoints", help="Keep no finished run's model.")] = False,
 ) -> None:
-    """Run every cell of a grid. Repeating the command finishes what is missing."""
+    """Run every cell of a grid, or settle its claims. Repeating the command finishes what is missing."""
     changes, out = _prepare(config, overrides, out)
     from fedjax_sim.cli._printing import describe_plan, describe_sweep
     from fedjax_sim.experiment.overriding import parse_choices
@@ -104,13 +104,16 @@ def report(
     target: Annotated[
         float | None, typer.Option(metavar="SCORE", help="Count simulated time to this score, such as 0.8.")
     ] = None,
+    round: Annotated[
+        int | None, typer.Option(metavar="N", help="Report the runs as they stood after this round.")
+    ] = None,
 ) -> None:
     """Write report.html, with its tables and figures beside it."""
     from fedjax_sim.analysis import report
 
     down = rows.split(",") if rows else None
     scoring: dict[str, Any] = {"metric": metric, "higher_is_better": higher_is_better, "target": target}
-    print(report(folder, rows=down, columns=columns, reference=reference, **scoring))
+    print(report(folder, rows=down, columns=columns, reference=reference, round=round, **scoring))
 
 
 @app.command("list")
@@ -178,7 +181,7 @@ def _prepare(
     set_up_own_process()
     changes = overriding.parse(overrides or ())
     # Those that may change on a resume stay out of the name.
-    free = ("rounds", "engine.", "sweep.", "data.root")
+    free = ("rounds", "engine.", "sweep.", "data.root", "claims", "max_seeds")
     named = sorted(f"{key}={value}" for key, value in changes.items() if not key.startswith(free))
     words = "_".join(named)
     if out is None:

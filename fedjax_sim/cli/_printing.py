@@ -44,14 +44,18 @@ def describe_sweep(table: pd.DataFrame, out: Path, record: Path | None) -> str:
     from fedjax_sim.analysis.console import headline_table
 
     counts = ", ".join(f"{count} {status}" for status, count in table["status"].value_counts().items())
+    verdicts = "".join(
+        f"{textwrap.fill(claim, 116, subsequent_indent='    ')}\n" for claim in table.attrs.get("claims", ())
+    )
+    verdicts += f"Verdicts: {(record or out) / 'claims.csv'}\n" if verdicts else ""
     if record:  # the folder may hold only some of these runs, or none
-        return f"{counts}. Results: {record / 'results.csv'}"
+        return f"{verdicts}{counts}. Results: {record / 'results.csv'}"
     headlines = [headline_table(out)]
     if TARGET in table and table[TARGET].notna().any():  # some finished run has a clock
         headlines.append(headline_table(out, TIME))
     shown = "".join(f"{one.attrs['title']}\n{one.to_string(index=False)}\n\n" for one in headlines if not one.empty)
     hint = f"For tables and figures: fedjax-sim report {shlex.quote(str(out))}"
-    return f"{shown}{counts}. Results: {out / 'results.csv'}\n{hint}"
+    return f"{shown}{verdicts}{counts}. Results: {out / 'results.csv'}\n{hint}"
 
 
 def describe_plan(table: pd.DataFrame) -> str:
@@ -60,7 +64,14 @@ def describe_plan(table: pd.DataFrame) -> str:
     untimed = f" {seconds.isna().sum()} runs failed their trial and are not counted." if seconds.isna().any() else ""
     total = duration(max(seconds.sum() / workers, seconds.fillna(0).max()))
     to_do = (table["status"] == "to run").sum()
-    return f"{listed}\n\n{to_do} of {len(table)} runs to do: about {total} on {workers} workers.{untimed}"
+    plan = f"{listed}\n\n{to_do} of {len(table)} runs to do: about {total} on {workers} workers.{untimed}"
+    if "most_runs" not in table.attrs:
+        return plan
+    least, most = table.attrs["least_runs"], table.attrs["most_runs"]
+    plan += f"\nWith wider grids and fresh seeds, the claims take at least {least} runs in all, and at most {most}."
+    if (each := seconds[seconds > 0].median() / workers) > 0:
+        plan += f" That is about {duration(least * each)} to {duration(most * each)}."
+    return plan
 
 
 def describe_names(only: str | None) -> str:
@@ -75,7 +86,9 @@ def describe_names(only: str | None) -> str:
         if only is None and key in OF_OPTAX:  # dozens, and documented by Optax
             lines += textwrap.wrap(", ".join(section.catalogue), 116, initial_indent="  ", subsequent_indent="  ")
             continue
+        headings = _first_of_each_family() if key == "algorithm" else {}
         for name, function in section.catalogue.items():
+            lines += [f" {headings[name]}:"] if name in headings else []
             options = options_of(function, [*section.supplied(function), "seed", "kernel_init"]).values()
             shown = ", ".join(p.name if p.default is p.empty else f"{p.name}={_value(p.default)}" for p in options)
             lines.append(f"  {name:<20}{(inspect.getdoc(function) or '').partition(chr(10))[0]}")
@@ -94,6 +107,12 @@ def describe_machine() -> str:
     devices = ", ".join(device.device_kind for device in jax.devices())
     facts = versions() | {"devices": devices, "cores": cores(), "kernel": describe(), "cache": cache_folder("")}
     return "\n".join(f"{name + ':':<18}{value}" for name, value in facts.items())
+
+
+def _first_of_each_family() -> dict[str, str]:
+    from fedjax_sim.algorithms.catalogue import FAMILIES
+
+    return {next(iter(recipes)): title for title, recipes in FAMILIES.items()}
 
 
 def _value(default: object) -> str:

@@ -24,9 +24,13 @@ if TYPE_CHECKING:
     from fedjax_sim.engine.task.scored_rows import Rows
     from fedjax_sim.experiment._build import Builder
     from fedjax_sim.experiment._training import Training
+    from fedjax_sim.partition import Clients
 
 RunSettings = dict[str, Any]
 Checksums = dict[str, Any]
+
+TEXTS = "plugin_texts"
+"""The checksums of the plug-ins' files byte for byte, which is how the runs of an earlier release know them."""
 
 _NO_SETTING = ("rounds", "engine", "plugin_folder", "initial_weights", "evaluation.target")
 _KNOWN_BY_RESULT = ("data", "partition")  # the files that they read count by the rows that they give
@@ -63,23 +67,35 @@ def settings_of(config: Config, folder: Path) -> RunSettings:
 
 
 def checksums_of(config: Config, builder: "Builder") -> Checksums:
-    clients, folder = builder.clients(config), builder.folder(config)
-    files = {key: path for key, path, _ in _options(config, folder) if _is_input_file(key, path)}
-    return code_checksums(config, folder) | {
+    folder = builder.folder(config)
+    files = {key: _files.file_checksum(path) for key, path, _ in _options(config, folder) if _is_input_file(key, path)}
+    return code_checksums(config, folder) | split_checksums(config, builder) | {"files": files}
+
+
+def split_checksums(config: Config, builder: "Builder") -> Checksums:
+    """The part that the seed can change."""
+    clients = builder.clients(config)
+    return {
         "data": clients.data.checksum,
         "partition": _checksum_of_arrays(clients.owner.astype(np.int64)),
         "held_out": checksum_of_held_out(clients.validation, clients.holdout, clients.test_owner),
-        "initial_weights": _checksum_of_variables(builder.initial_weights(config).variables),
-        "files": {key: _files.file_checksum(path) for key, path in files.items()},
+        "initial_weights": config.initial_weights and _checksum_of_variables(builder.initial_weights(config).variables),
     }
 
 
 def code_checksums(config: Config, folder: Path) -> Checksums:
     """The part that needs no data. A callback changes no result, and one in a notebook often fills a list there."""
     watching = [name for name in plugin_names(config.callback) if plugin_code.is_live(name, folder)]
-    return {
-        "plugins": {name: plugin_code.checksum(name, folder) for name in plugin_names(config) if name not in watching}
+    names = [name for name in plugin_names(config) if name not in watching]
+    texts = {
+        name: plugin_code.checksum_of_text(name, folder) for name in names if not plugin_code.is_live(name, folder)
     }
+    return {"plugins": {name: plugin_code.checksum(name, folder) for name in names}} | ({TEXTS: texts} if texts else {})
+
+
+def computed_from(checksums: Checksums) -> Checksums:
+    """Without the one that an edit to a comment changes."""
+    return {key: checksum for key, checksum in checksums.items() if key != TEXTS}
 
 
 def checksum_of_held_out(*marks: np.ndarray | None) -> str:
@@ -88,8 +104,13 @@ def checksum_of_held_out(*marks: np.ndarray | None) -> str:
 
 def rows_of(training: "Training") -> dict[str, str | None]:
     """Checksums of the rows behind each kind of score. Only runs that share one are compared by that kind."""
-    scored, personalised = training.simulation.setup.evaluator.rows, training.simulation.setup.personalised
-    origin = training.clients.data.origin
+    return rows_of_clients(training.clients, training.simulation.setup.personalised)
+
+
+def rows_of_clients(clients: "Clients", personalised: bool) -> dict[str, str | None]:
+    from fedjax_sim.engine.task.scored_rows import ScoredRows
+
+    scored, origin = ScoredRows(clients), clients.data.origin
 
     def checksum(rows: "Rows | None", by_client: bool) -> str | None:
         if rows is None:
@@ -133,7 +154,7 @@ def changed_setting(before: RunSettings, config: Config, folder: Path) -> str | 
 def changed_input(before: Checksums, now: Checksums) -> str | None:
     """What has changed beyond the config, in words. Either side may be partial, if its run failed while starting."""
     for name, checksum in now.get("plugins", {}).items():
-        if before.get("plugins", {}).get(name, checksum) != checksum:
+        if before.get("plugins", {}).get(name, checksum) not in (checksum, now.get(TEXTS, {}).get(name)):
             return f"the plug-in {name} has been edited"
     return next(
         (words for key, words in _CHANGES.items() if key in before and before[key] != now.get(key, before[key])), None

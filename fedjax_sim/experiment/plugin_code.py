@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import hashlib
 import importlib
 import importlib.util
@@ -65,11 +66,18 @@ def sources(module: str, folder: Path) -> dict[str, bytes]:
 
 
 def checksum(reference: str, folder: Path) -> str:
-    """Of a plug-in's code: its files or, for one that is defined in a notebook or a script, the function itself."""
-    module = reference.partition(":")[0]
+    """Of a plug-in's code: that in its files or, for one defined in a notebook or a script, the function itself.
+
+    Comments, docstrings and layout are no part of it.
+    """
     if is_live(reference, folder):
         return checksum_of_live(load(reference, folder))
-    return _digest(sources(module, folder) or _elsewhere(module)[1])
+    return _digest({name: _code_in(source) for name, source in _files_of(reference, folder).items()})
+
+
+def checksum_of_text(reference: str, folder: Path) -> str:
+    """Of its files byte for byte, by which the runs of an earlier release know it."""
+    return _digest(_files_of(reference, folder))
 
 
 def is_live(reference: str, folder: Path) -> bool:
@@ -122,6 +130,34 @@ def _digest(files: dict[str, bytes]) -> str:
     return hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()
 
 
+def _files_of(reference: str, folder: Path) -> dict[str, bytes]:
+    module = reference.partition(":")[0]
+    return sources(module, folder) or _elsewhere(module)[1]
+
+
+@functools.lru_cache(maxsize=256)
+def _code_in(source: bytes) -> bytes:
+    try:
+        return repr(_outline(ast.parse(source))).encode()
+    except (SyntaxError, ValueError):  # a compiled module
+        return source
+
+
+def _outline(node: Any) -> Any:
+    """Unlike `ast.dump`, the same in every version of Python, since it leaves out the fields that are empty."""
+    if isinstance(node, list):
+        return [_outline(item) for item in node if not _is_docstring(item)]
+    if not isinstance(node, ast.AST):
+        return node
+    return type(node).__name__, [
+        (name, _outline(part)) for name, part in ast.iter_fields(node) if part not in (None, [])
+    ]
+
+
+def _is_docstring(node: Any) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
 def _imports(source: bytes, name: str) -> Iterator[str]:
     package = ".".join(name.split("/")[:-1])
     for node in ast.walk(ast.parse(source, name)):
@@ -141,6 +177,9 @@ def _import_local(name: str, folder: Path, files: dict[str, bytes]) -> ModuleTyp
         tops = {path.split("/")[0].removesuffix(".py") for path in files}
         displaced = {key: sys.modules.pop(key) for key in list(sys.modules) if key.split(".")[0] in tops}
         # Without bytecode: a cached file's time stamp can miss an edit made within the same second.
+        for path in files:
+            with contextlib.suppress(OSError):
+                Path(importlib.util.cache_from_source(str(folder / path))).unlink()
         wrote_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
         sys.path.insert(0, str(folder))
         importlib.invalidate_caches()

@@ -97,6 +97,16 @@ def unlike(
     return None
 
 
+def is_of_inputs(name: str) -> bool:
+    """Whether a condition depends on what a run has read, and not on its config alone."""
+    return name in (*ROWS, "data", "initial_weights", "devices") or name.startswith(_PLUG_IN)
+
+
+def with_plugin_renewed(before: str, now: str, conditions: str) -> str:
+    """Conditions, as JSON, in which a plug-in is known by the checksum `now` in place of `before`."""
+    return conditions.replace(f'["{_short(before)}"]', f'["{_short(now)}"]')
+
+
 def _rows_in_format_1(run: RunRecord) -> dict[str, str | None]:
     checksums = run.summary["checksums"]
     by_client = _short([checksums["data"], checksums["partition"], run.config["holdout"]])

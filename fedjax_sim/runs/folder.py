@@ -28,7 +28,7 @@ RUN_FILES = (
     "learning_curve.png",
     "checkpoints",
 )
-SWEEP_FILES = ("config.yaml", "sweep.json", "results.csv", "runs")
+SWEEP_FILES = ("config.yaml", "sweep.json", "results.csv", "runs", "claims.csv", "claims.json")
 
 
 @contextlib.contextmanager
@@ -68,7 +68,14 @@ def require_ours(folder: Path, command: str) -> None:
 def write_config(folder: Path, command: str, config: dict[str, Any]) -> None:
     """A run's config also says where it was written, so that its paths can follow a project that is moved."""
     place = {"written_in": os.path.abspath(folder)} if command == "run" else {}  # noqa: PTH100
-    _files.write_text(folder / "config.yaml", f"{_heading(command)}\n{_yaml.dump(config | place)}")
+    _write_config(folder, command, config | place)
+
+
+def note_new_name(folder: Path, name: str) -> None:
+    """In the config of a run that is to go by another name, beside its old one."""
+    config = _yaml.read(folder / "config.yaml")
+    if "written_in" in config:
+        _write_config(folder, "run", config | {"written_in": str(Path(config["written_in"]).with_name(name))})
 
 
 def saved_summary(folder: Path) -> dict[str, Any]:
@@ -81,6 +88,10 @@ def saved_summary(folder: Path) -> dict[str, Any]:
 
 def write_summary(folder: Path, summary: dict[str, Any]) -> None:
     _files.write_json(folder / "summary.json", {"format": FORMAT} | summary)
+
+
+def _write_config(folder: Path, command: str, config: dict[str, Any]) -> None:
+    _files.write_text(folder / "config.yaml", f"{_heading(command)}\n{_yaml.dump(config)}")
 
 
 def _heading(command: str) -> str:

@@ -1,8 +1,13 @@
 """Reading a run folder, finished or not, without JAX."""
 
+import contextlib
+import copy
+import csv
 import functools
 import io
 import json
+import math
+import re
 import zipfile
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,6 +25,7 @@ CHECKPOINT_INDEX = "index.json"
 ENDED = ("done", "diverged")
 
 _MAY_BE_EDITED = ("rounds", "engine", "plugin_folder", "written_in")
+_SECTION_START = re.compile(r"^(?=\w+:)", re.MULTILINE)
 
 
 class DamageError(InputError):
@@ -29,14 +35,42 @@ class DamageError(InputError):
         super().__init__(f"{path} is missing or damaged ({sign}); repeat the command that wrote it, which mends it")
 
 
+class Numbers(dict[str, np.ndarray]):
+    """The numeric columns of a history. For thousands of short runs, these cost a tenth of what DataFrames do.
+
+    Attributes:
+        attrs: as a DataFrame's.
+    """
+
+    attrs: dict[str, Any]
+
+
 @dataclass(frozen=True, eq=False)
 class RunRecord:
-    """A run folder's text files. `history` and `clients` are empty until the run has written them."""
+    """A run folder's text files. `history` and `clients` are empty until the run has written them.
+
+    Attributes:
+        log: the whole rows of history.csv.
+        is_earlier: the run is seen as of an earlier round than its last, for which it has no clients' scores.
+    """
 
     path: Path
     config: dict[str, Any]
     summary: dict[str, Any]
-    history: pd.DataFrame
+    log: bytes
+    is_earlier: bool = False
+
+    @functools.cached_property
+    def history(self) -> pd.DataFrame:
+        history = _parse_log(self.log, self.path / "history.csv")
+        history.attrs = dict(self.numbers.attrs)
+        return history
+
+    @functools.cached_property
+    def numbers(self) -> Numbers:
+        numbers, stated = _numbers(self.log, self.path / "history.csv"), self.summary.get("higher_is_better")
+        numbers.attrs = {"higher_is_better": stated} if stated else {}
+        return numbers
 
     @functools.cached_property
     def clients(self) -> pd.DataFrame:
@@ -46,7 +80,8 @@ class RunRecord:
     def jobs(self) -> pd.DataFrame:
         """Empty for a plain run, which logs none."""
         require_whole(self.path, self.summary, ("jobs.csv",))
-        return _log(self.path / "jobs.csv")
+        jobs = _parse_log(_whole_rows(self.path / "jobs.csv"), self.path / "jobs.csv")
+        return jobs[jobs["round"] <= self.numbers["round"][-1]] if self.is_earlier and len(jobs) else jobs
 
 
 def has_started(path: Path) -> bool:
@@ -73,16 +108,15 @@ def read_run(path: Path) -> RunRecord:
         raise InputError(f"{path} is not a run folder: it has no summary.json")
     summary = read_versioned(path / "summary.json")
     require_whole(path, summary, ("history.csv", "clients.csv"))
-    history = _log(path / "history.csv")
-    if stated := summary.get("higher_is_better"):
-        history.attrs["higher_is_better"] = stated
-    return RunRecord(path, read_config(path, summary), summary, history)
+    run = RunRecord(path, read_config(path, summary), summary, _whole_rows(path / "history.csv"))
+    _ = run.numbers  # so that damage shows now
+    return run
 
 
 def read_config(path: Path, summary: dict[str, Any]) -> dict[str, Any]:
     """A run's config.yaml, if it is the one that its summary was written with."""
     try:
-        config = _yaml.read(path / "config.yaml")
+        config = _read_by_sections(path / "config.yaml", summary) or _yaml.read(path / "config.yaml")
     except InputError as error:
         raise DamageError(path / "config.yaml", error) from None
     if summary.get("settings_checksum") not in (None, config_checksum(config)):
@@ -140,13 +174,48 @@ def _require_whole_in_format_1(path: Path, summary: dict[str, Any]) -> None:
             raise DamageError(path / name, f"it should have {rows} whole rows")
 
 
-def _log(path: Path) -> pd.DataFrame:
-    """The whole rows of a table that its run may be adding to, or may have been when it was killed."""
-    content = path.read_bytes() if path.is_file() else b""
+def _read_by_sections(path: Path, summary: dict[str, Any]) -> dict[str, Any] | None:
+    """A config that is as its run wrote it, and otherwise None.
+
+    Parsing YAML is most of the cost of reading a run, and the runs of a sweep share nearly all their sections.
+    """
+    config: dict[str, Any] = {}
     try:
-        return _files.read_csv(io.BytesIO(content[: content.rfind(b"\n") + 1])) if content else pd.DataFrame()
+        for text in _SECTION_START.split(path.read_text(encoding="utf-8")):
+            config |= _section(text)
+    except (OSError, ValueError, TypeError):
+        return None
+    return copy.deepcopy(config) if summary.get("settings_checksum") == config_checksum(config) else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _section(text: str) -> dict[str, Any]:
+    return _yaml.parse(text, "config.yaml") or {}
+
+
+def _whole_rows(path: Path) -> bytes:
+    """Of a table that its run may be adding to, or may have been when it was killed."""
+    content = path.read_bytes() if path.is_file() else b""
+    return content[: content.rfind(b"\n") + 1]
+
+
+def _parse_log(content: bytes, path: Path) -> pd.DataFrame:
+    try:
+        return _files.read_csv(io.BytesIO(content)) if content else pd.DataFrame()
     except ValueError as error:
         raise DamageError(path, error) from None
+
+
+def _numbers(content: bytes, path: Path) -> Numbers:
+    numbers = Numbers()
+    try:
+        columns = list(zip(*csv.reader(io.StringIO(content.decode(), newline="")), strict=True))
+    except (ValueError, csv.Error):
+        raise DamageError(path, "its rows are not those of one table") from None
+    for name, *cells in columns:
+        with contextlib.suppress(ValueError):  # an aggregator may log words
+            numbers[_files.unescaped(name)] = np.array([float(cell) if cell else math.nan for cell in cells])
+    return numbers
 
 
 def _table(path: Path, text: tuple[str, ...] = ()) -> pd.DataFrame:

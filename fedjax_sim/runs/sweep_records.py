@@ -20,6 +20,8 @@ class CellRecord:
         run: its files, if they count.
         status: where they do not, `pending`, `stale` or `damaged`.
         cause: what made it stale or damaged.
+        algorithm: the name of its algorithm, where sweep.json states it.
+        stage: in a sweep with claims, `tuning` or `test`.
     """
 
     id: str
@@ -28,15 +30,26 @@ class CellRecord:
     conditions: Conditions | None = None
     status: str = "pending"
     cause: str | None = None
+    algorithm: str | None = None
+    stage: str | None = None
 
 
 @dataclass(frozen=True)
 class SweepRecord:
+    """A sweep folder. `roles` and `claims` are as sweep.json holds them.
+
+    Attributes:
+        round: the round as of which its runs are seen, if not their last.
+    """
+
     path: Path
     config: dict[str, Any]
     axes: list[str]
     tuned: list[str]
     cells: list[CellRecord]
+    roles: dict[str, Any] | None = None
+    claims: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    round: int | None = None
 
 
 def is_sweep(path: Path) -> bool:
@@ -47,12 +60,13 @@ def read_sweep(path: Path) -> SweepRecord:
     path = Path(path)
     index, config = read_versioned(path / "sweep.json"), _yaml.read(path / "config.yaml")
     cells = [_read_cell(path / "runs" / entry["id"], entry) for entry in index["cells"]]
-    sweep = SweepRecord(path, config, index["axes"], index["tuned"], cells)
+    sweep = SweepRecord(path, config, index["axes"], index["tuned"], cells, index.get("roles"), index.get("claims", []))
     return _from_format_1(sweep) if index["format"] == 1 else sweep
 
 
 def _read_cell(folder: Path, entry: dict[str, Any]) -> CellRecord:
-    cell = CellRecord(entry["id"], entry["labels"], None, entry.get("conditions"))
+    stated = {name: entry.get(name) for name in ("conditions", "algorithm", "stage")}
+    cell = CellRecord(entry["id"], entry["labels"], None, **stated)  # type: ignore[arg-type]
     if entry.get("stale"):
         return dataclasses.replace(cell, status="stale", cause=entry["stale"])
     if not has_started(folder):

@@ -95,7 +95,9 @@ def tuned(made_up, folder, validation, score="accuracy"):
         ({0: [0.5, 0.5], 1: [0.7, 0.7], 10: [0.9, 0.4]}, "51.00 ± 0.00 (mu=1)"),
         ({0: [0.5, 0.5], 1: [0.7, 0.7], 10: [0.9, "diverged"]}, "51.00 ± 0.00 (mu=1)"),
         ({1: [0.5, 0.5], 10: [0.8, 0.8], 0: [0.7, 0.7]}, "60.00 ± 0.00 (mu=10, at the grid's edge)"),
-        ({0: [0.5, 0.5], 1: [0.7, 0.7], 10: [0.9, "pending"]}, "51.00 ± 0.00 (mu=1, so far)"),
+        # While the grid runs, points are compared on the seeds that all have: here the first, however easy the second.
+        ({0: [0.5, 0.99], 1: [0.7, "pending"], 10: [0.6, "pending"]}, "51.00 (1 of 2 unfinished; mu=1, so far)"),
+        ({0: [0.5, "pending"], 1: [0.7, "pending"], 10: ["pending"] * 2}, "51.00 (1 of 2 unfinished; mu=1, so far)"),
         ({1: ["diverged"] * 2, 10: [0.9, "diverged"]}, "60.00 (1 of 2 diverged; mu=10, no winner)"),
         ({1: ["pending"] * 2, 10: ["pending"] * 2}, "unfinished (2 of 2; mu=1, no winner yet)"),
     ],

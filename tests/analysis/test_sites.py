@@ -1,10 +1,14 @@
 import math
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import fedjax_sim as fs
 from fedjax_sim import InputError, analysis
+from fedjax_sim.analysis._report._clients import sites_section
+from fedjax_sim.analysis._study import lay_out
 
 AXES = {"algorithm": ["fedavg", "centralised", "local"], "seed": [0, 1, 2]}
 SCORES = {
@@ -37,7 +41,53 @@ def test_each_site_is_compared_with_itself_alone(made_up, tmp_path):
     assert table.loc[("Oslo", "fedavg"), "difference_low"] == pytest.approx(
         0.21 - t(1 - 0.025 / 6) * 0.01 / math.sqrt(3)
     )
-    assert table.xs("fedavg", level="arm")["verdict"].to_dict() == {"Oslo": "better", "007": "tie"}
+    assert table.xs("fedavg", level="arm")["verdict"].to_dict() == {"Oslo": "better", "007": "unresolved"}
+
+
+def test_each_site_gets_every_score_beside_that_of_a_constant_answer(write_config, tmp_path):
+    from sklearn import metrics
+
+    rng = np.random.default_rng(0)
+    x, site = rng.normal(size=600), rng.choice(["a", "b"], 600)
+    ill = x + rng.normal(size=600) > np.where(site == "a", 2, -1)
+    table = pd.DataFrame({"x": x, "site": site, "y": np.where(ill, "ill", "well")})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    source = """
+        def recall(outputs, labels): return (outputs.argmax(1) == 0)[labels == 0].mean()
+        recall.higher_is_better = True
+    """
+    config = {
+        "data": {"name": "table", "path": "t.csv", "target": "y"},
+        "partition": {"name": "natural", "column": "site"},
+        "model": "linear",
+        "client": {"optimizer": {"name": "sgd", "learning_rate": 1}},
+        "evaluation": {"metrics": ["mine:recall"], "positive_class": "ill"},
+        "rounds": 2,
+        "sweep": {"algorithm": ["local", "fedavg"]},
+    }
+    path, out = write_config(config, mine=source), tmp_path / "out"
+    run = fs.load_run(out / "runs" / fs.sweep(path, out, workers=1)["run"][1])
+    with np.load(run.path / "partition.npz") as saved:
+        tested = table.iloc[saved["test_row"]]
+    for own, (name, rows) in zip(run.clients.to_dict("records"), tested.groupby("site"), strict=True):
+        actual, odds = rows["y"] == "ill", -np.diff(run.outputs(rows))[:, 0]
+        expected = {
+            "test_size": len(rows),
+            "test_positives": actual.sum(),
+            "auprc": metrics.average_precision_score(actual, odds),
+            "recall": metrics.recall_score(actual, odds > 0),
+            "constant_accuracy": (actual == (name == "b")).mean(),  # most are ill at b, and few at a
+            "constant_recall": int(name == "b"),
+            "constant_auprc": actual.mean(),
+            "constant_auroc": 0.5,
+        }
+        assert {key: own[key] for key in expected} == pytest.approx(expected)
+    federated = analysis.compare_sites(out, "recall").query("arm == 'fedavg'")
+    columns = ["recall", "constant_recall", "test_positives"]
+    assert federated[["mean", "constant", "test_positives"]].values.tolist() == run.clients[columns].values.tolist()
+    every = next(part for part in sites_section(lay_out(out)) if part.name == "site_scores")
+    assert {"accuracy", "auroc", "recall"} < set(every.data["metric"])
+    assert every.header[2:5] == ["Test rows", "Positives", "Always its commonest label"]
 
 
 def test_the_ready_config_gives_the_table_from_real_runs(tmp_path):

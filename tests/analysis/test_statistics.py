@@ -78,7 +78,7 @@ def test_a_win_that_stands_alone_is_a_tie_among_many():
     assert analysis.paired_differences(runs(scores))["verdict"].tolist() == ["better"]
     assert analysis.paired_differences(runs(scores), reference="moon")["verdict"].tolist() == ["worse"]
     five = pd.concat([runs(scores, level=level) for level in range(5)])
-    assert analysis.paired_differences(five, "level")["verdict"].tolist() == ["tie"] * 5
+    assert analysis.paired_differences(five, "level")["verdict"].tolist() == ["unresolved"] * 5
 
 
 def test_equal_methods_are_declared_different_in_at_most_one_study_in_twenty():
@@ -86,7 +86,8 @@ def test_equal_methods_are_declared_different_in_at_most_one_study_in_twenty():
     table = pd.concat([runs({name: [0.0] * 3 for name in ("fedavg", "a", "b", "c")}, level=k) for k in range(3)])
     false = sum(
         (
-            analysis.paired_differences(table.assign(accuracy=rng.normal(size=len(table))), "level")["verdict"] != "tie"
+            analysis.paired_differences(table.assign(accuracy=rng.normal(size=len(table))), "level")["verdict"]
+            != "unresolved"
         ).any()
         for _ in range(studies)
     )
@@ -100,7 +101,7 @@ def test_equal_methods_are_declared_different_in_at_most_one_study_in_twenty():
         ([0.1], [0.9], "no interval"),
         ([0.1, 0.2], [0.2, 0.3], "no interval"),
         ([0.204255, 0.252128], [0.194681, 0.242553], "no interval"),  # nine rows of 940 fewer in both
-        ([0.1, 0.2], [0.1, 0.2], "tie"),
+        ([0.1, 0.2], [0.1, 0.2], "unresolved"),
         ([0.1, 0.1, 0.1], [0.9, 0.901, "diverged"], "diverged"),
         ([0.1, 0.1, "diverged"], [0.9, 0.901, 0.9], "diverged"),
         ([0.1, 0.1, 0.1], [0.9, 0.901, "running"], "unfinished"),
@@ -123,3 +124,19 @@ def test_the_baseline_is_compared_only_as_the_reference():
 def test_an_unknown_reference_is_named():
     with pytest.raises(InputError, match="did you mean 'fedavg'"):
         analysis.paired_differences(runs({"fedavg": [0.5], "moon": [0.6]}), reference="FedAvg")
+
+
+def test_settings_that_share_their_seeds_count_each_seed_once():
+    """Three settings repeat the same differences, so they are worth no more than one of them."""
+    differences = {0: 0.01, 1: 0.02, 2: 0.06}
+    rows = [
+        {"level": level, "algorithm": name, "seed": seed, "accuracy": 0.5 + level / 10 + lead * (name == "moon")}
+        for level in range(3)
+        for name in ("fedavg", "moon")
+        for seed, lead in differences.items()
+    ]
+    table = pd.DataFrame([*rows, rows[0] | {"seed": 3}, rows[3] | {"seed": 3}])  # a seed that only one setting has
+    (overall,) = analysis.overall_differences(table, "level").to_dict("records")
+    half = 4.302653 * np.std([*differences.values()], ddof=1) / np.sqrt(3)  # Student's t for two degrees of freedom
+    assert [overall[name] for name in ("difference", "low", "pairs")] == pytest.approx([0.03, 0.03 - half, 3])
+    assert overall["verdict"] == "unresolved"

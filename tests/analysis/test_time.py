@@ -82,7 +82,7 @@ def test_time_is_compared_across_lengths_but_not_across_targets(made_up, tmp_pat
     table = analysis.results(folder)
     (by_time,) = analysis.paired_differences(table, **BY_PROTOCOL).to_dict("records")
     assert by_time["difference"] == pytest.approx(np.mean([8 - 20, 13 - 22, 20 - 24]))
-    assert by_time["verdict"] == "tie"
+    assert by_time["verdict"] == "unresolved"
     by_score = analysis.paired_differences(table, **BY_PROTOCOL | {"metric": "accuracy"})
     assert by_score["differ_in"].tolist() == ["rounds"]
     joined = pd.concat([table[:3], analysis.results(folder, target=0.5)[3:]])

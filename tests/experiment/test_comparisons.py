@@ -23,7 +23,7 @@ def verdicts(table, **options):
     return fs.analysis.paired_differences(table, **options)[["verdict", "differ_in"]].fillna("").values.tolist()
 
 
-def test_a_personalised_method_is_compared_on_the_same_rows(config, tmp_path):
+def test_a_personalised_method_is_compared_on_the_same_rows(config, workers, tmp_path):
     """With one client, training alone is FedAvg, and the true difference is zero."""
     methods = [
         {"label": "Pooled", "algorithm": "centralised", "data.normalise": True},
@@ -34,7 +34,9 @@ def test_a_personalised_method_is_compared_on_the_same_rows(config, tmp_path):
     table = fs.sweep(config | {"sweep": {"method": methods, "seed": [0, 1]}}, tmp_path, workers=1)
     options = {"method": "method", "reference": "FedAvg"}
     assert table["accuracy"][2] != table["accuracy"][4]
-    assert fs.analysis.paired_differences(table, **options)[["difference", "verdict"]].values.tolist() == [[0, "tie"]]
+    assert fs.analysis.paired_differences(table, **options)[["difference", "verdict"]].values.tolist() == [
+        [0, "unresolved"]
+    ]
     assert verdicts(table, metric="accuracy", **options) == [["not comparable", "scored rows"]]
 
     fs.analysis.report(tmp_path)
@@ -44,12 +46,12 @@ def test_a_personalised_method_is_compared_on_the_same_rows(config, tmp_path):
     assert set(pd.read_csv(tmp_path / "tables/sites.csv")["arm"]) == {"alone", "FedAvg", "pooled"}
 
 
-def test_runs_of_other_lengths_splits_or_settings_get_no_verdict(config, tmp_path):
+def test_runs_of_other_lengths_splits_or_settings_get_no_verdict(config, workers, tmp_path):
     config |= {"rounds": 2, "sweep": {"algorithm": ["fedavg", {"name": "fedprox", "mu": 0}], "seed": [0, 1]}}
     prox, out = {"algorithm": "fedprox(mu=0)"}, tmp_path / "out"
     first = fs.sweep(config, out, workers=1)
     fedavg = first[first["algorithm"] == "fedavg"]
-    assert verdicts(first) == [["tie", ""]]
+    assert verdicts(first) == [["unresolved", ""]]
 
     longer = fs.sweep(config, out, {"rounds": 6}, only=prox, workers=1)
     assert verdicts(fs.analysis.results(out)) == [["unfinished", ""]]
@@ -61,7 +63,7 @@ def test_runs_of_other_lengths_splits_or_settings_get_no_verdict(config, tmp_pat
     kinds = [{"label": "same"}, {"label": "iid", "partition": "iid"}]
     fs.sweep(config, tmp_path / "b", {"sweep.kind": kinds}, only=prox, workers=1)
     other = pd.read_csv(tmp_path / "b/results.csv")
-    assert verdicts(pd.concat([fedavg, other.query("kind == 'same'")])) == [["tie", ""]]
+    assert verdicts(pd.concat([fedavg, other.query("kind == 'same'")])) == [["unresolved", ""]]
     assert verdicts(pd.concat([fedavg, other.query("kind == 'iid'")])) == [["not comparable", "partition"]]
     assert verdicts(other, method="kind", reference="same")[0][1] == ""
 

@@ -170,7 +170,7 @@ def test_a_project_that_is_renamed_resumes_and_predicts(on_a_table, write_config
     assert len(fs.run(project / "experiment.yaml", project / "out/run", {"rounds": 6}).history) == 7
 
 
-def test_a_sweep_mends_damaged_runs_and_a_record_notices_other_data(on_a_table, write_config, tmp_path):
+def test_a_sweep_mends_damaged_runs_and_a_record_notices_other_data(on_a_table, workers, write_config, tmp_path):
     path, out, record = write_config(on_a_table | {"sweep": {"seed": [0, 1, 2]}}), tmp_path / "out", tmp_path / "record"
     first = fs.sweep(path, out, record=record, workers=1)
     emptied, cut = (out / "runs" / name for name in first["run"][:2])

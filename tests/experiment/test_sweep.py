@@ -99,7 +99,9 @@ def test_a_mistake_in_the_grid_is_named(config, sections, message):
         cells(config, **sections)
 
 
-def test_a_cell_that_cannot_run_stops_the_sweep_before_any_starts(config, tmp_path):
+def test_a_cell_that_cannot_run_stops_the_sweep_before_any_starts(config, workers, tmp_path):
+    with pytest.raises(fs.InputError, match=r"in the cell seed=0, client.optimizer.learning_rate=0\)"):
+        fs.sweep(config | {"sweep": {"seed": [0], "client.optimizer.learning_rate": [1, 0]}}, tmp_path / "out")
     with pytest.raises(fs.InputError, match=r"2f \+ 3.*in the cell aggregator=krum\(f=5\)"):
         fs.sweep(config | {"sweep": {"aggregator": ["mean", {"name": "krum", "f": 5}]}}, tmp_path / "out", workers=1)
     assert not (tmp_path / "out").exists()
@@ -152,7 +154,19 @@ def test_the_life_of_a_sweep(config, write_config, tmp_path, flat):
         fs.sweep(path, out, {"seed": 2})
 
 
-def test_a_dry_run_lists_and_times_the_cells_and_writes_nothing(config, tmp_path):
+def test_a_run_has_the_same_bits_after_other_rates_and_mus_as_alone(config, tmp_path, flat):
+    """They share their compiled code. The worker meets this rate and μ last, and this process meets no other."""
+    config |= {"algorithm": "fedprox", "client": {"optimizer": {"name": "sgd", "learning_rate": 0.7}, "batch_size": 23}}
+    axes = {"client.optimizer.learning_rate": [0.1, 0.7], "algorithm.mu": [0.01, 0.3]}
+    table = fs.sweep(config | {"sweep": axes}, tmp_path / "out", workers=1)
+    alone = fs.run(config, tmp_path / "alone", {"algorithm.mu": 0.3})
+    assert table["loss"].nunique() == 4
+    np.testing.assert_array_equal(
+        flat(fs.load_run(tmp_path / "out/runs" / table["run"][3]).variables), flat(alone.variables)
+    )
+
+
+def test_a_dry_run_lists_and_times_the_cells_and_writes_nothing(config, workers, tmp_path):
     plan = fs.sweep(
         config | {"sweep": {"seed": [0], "rounds": [10, 20, 2000]}}, tmp_path / "out", workers=1, dry_run=True
     )
@@ -234,7 +248,7 @@ def test_only_picks_cells_by_their_labels(config):
             selected(grid, only)
 
 
-def test_a_record_gathers_runs_from_several_folders_and_none_is_repeated(config, tmp_path):
+def test_a_record_gathers_runs_from_several_folders_and_none_is_repeated(config, workers, tmp_path):
     rates = {"all": {"client.optimizer.learning_rate": [1e-4, 0.3]}}
     sites = [{"label": "=here"}, {"label": "absent", "data": {"name": "npz", "path": "missing.npz"}}]
     config |= {"holdout": {"validation": 0.2}, "sweep": {"place": sites, "seed": [0, 1]}, "tune": rates}
@@ -263,7 +277,7 @@ def test_a_record_gathers_runs_from_several_folders_and_none_is_repeated(config,
             fs.sweep(config, tmp_path / "c", only=here, record=wrong)
 
 
-def test_a_recorded_run_is_a_baseline_by_the_whole_grid_and_not_by_what_else_has_run(config, tmp_path):
+def test_a_recorded_run_is_a_baseline_by_the_whole_grid_and_not_by_what_else_has_run(config, workers, tmp_path):
     config |= {"algorithm": "centralised", "sweep": {"seed": [0, 1]}}
     fs.sweep(config, tmp_path / "out", only={"seed": 0}, record=tmp_path / "record", workers=1)
     assert pd.read_csv(tmp_path / "record" / "results.csv")["centralised"].tolist() == [False]

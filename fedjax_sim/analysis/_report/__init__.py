@@ -18,6 +18,7 @@ def report(
     reference: str | None = None,
     higher_is_better: bool | None = None,
     target: float | None = None,
+    round: int | None = None,
 ) -> Path:
     """Write `report.html`, `tables/` and `figures/` in a run or sweep folder, finished or not. Return the page's path.
 
@@ -28,9 +29,10 @@ def report(
         reference: the label that the others are compared with, or `key=label`. By default FedAvg, or the first.
         higher_is_better: for a `metric` that states no direction. Without one, nothing is ranked.
         target: the main score to which simulated time is counted, in place of `evaluation.target` or the shared one.
+        round: report the runs as they stood after this round.
     """
     target = check_value(FiniteFloat | None, target, "target")
-    study = lay_out(path, rows, columns, metric, reference, higher_is_better, target)
+    study = lay_out(path, rows, columns, metric, reference, higher_is_better, target, round)
     from fedjax_sim.analysis._report._page import write_report
 
     return write_report(study)

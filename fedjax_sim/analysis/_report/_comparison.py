@@ -6,6 +6,7 @@ import pandas as pd
 
 from fedjax_sim._scores import main_score
 from fedjax_sim.analysis._report._table import (
+    UNRESOLVED_MEANS,
     ReportTable,
     Row,
     TableCell,
@@ -20,6 +21,7 @@ from fedjax_sim.analysis._statistics import (
     NOT_COMPARABLE,
     NOT_REACHED,
     leaders,
+    overall_differences,
     paired_differences,
     positions_by,
     summarise,
@@ -27,10 +29,11 @@ from fedjax_sim.analysis._statistics import (
     unlike_settings,
 )
 from fedjax_sim.analysis._study import Labels, Study
-from fedjax_sim.analysis.scores import TARGET, TIME, score_in, score_named
+from fedjax_sim.analysis.looks import UNRESOLVED
+from fedjax_sim.analysis.scores import TARGET, TIME, Score, score_in, score_named
 from fedjax_sim.analysis.sweep_axes import label_text
 from fedjax_sim.analysis.tabulating import column_of
-from fedjax_sim.analysis.tuning import Choice
+from fedjax_sim.analysis.tuning import TUNING, Choice
 
 
 def main_table(study: Study, *, with_winners: bool = False) -> ReportTable:
@@ -80,7 +83,7 @@ def main_table(study: Study, *, with_winners: bool = False) -> ReportTable:
 
 
 def paired_table(study: Study, name: str = "paired") -> ReportTable | None:
-    if not study.reference:
+    if not study.reference or study.is_sequential:
         return None
     score = study.metric
     data = paired_differences(
@@ -93,23 +96,15 @@ def paired_table(study: Study, name: str = "paired") -> ReportTable | None:
     )
     if data.empty:
         return None
-
-    def entry(row: Row) -> TableCell:
-        shown = verdict_entry(score, row, row["low"], row["high"])
-        if shown.note == NOT_COMPARABLE:
-            return shown._replace(note=f"{NOT_COMPARABLE}: other {row['differ_in']}")
-        return shown._replace(note=f"{row[shown.note]} {shown.note}") if shown.note in COUNTS else shown
-
-    entries = {labels: entry(row) for labels, row in keyed(data, study.rows + study.columns).items()}
+    entries = {labels: _difference_entry(score, row) for labels, row in keyed(data, study.rows + study.columns).items()}
     header, _, _, body = arrange(study, entries, "Difference")
     caption = f"Mean difference in {score.name} from {study.reference} over runs that share a seed"
     caption += ", in percentage points. " if score.percent else ", in simulated seconds. " if score.unit else ". "
     if comparisons := int((data["pairs"] > 1).sum()):
         corrected = f", corrected for {comparisons} comparisons (Bonferroni)" if comparisons > 1 else ""
-        caption += f"Brackets hold 95% t intervals{corrected}. A tie is an interval that includes zero: these trials "
-        caption += "cannot tell the two apart."
-        if data["pairs"].max() < 5:
-            caption += " So few trials give wide intervals: add seeds to narrow them."
+        caption += f"Brackets hold 95% t intervals{corrected}. {UNRESOLVED_MEANS}"
+        if (data["verdict"] == UNRESOLVED).any():
+            caption += " State a claim in the config, and the sweep adds seeds until it is settled."
     elif data["pairs"].any():
         caption += "One trial gives no interval: sweep over several seeds to tell a win from noise."
     if data["verdict"].isin(COUNTS).any():
@@ -121,6 +116,30 @@ def paired_table(study: Study, name: str = "paired") -> ReportTable | None:
     return ReportTable(name, title, caption, header, body, len(study.rows), data)
 
 
+def overall_table(study: Study) -> ReportTable | None:
+    settings, score = study.groups(study.settings), study.metric
+    if not study.reference or study.is_sequential or len(settings) < 2:
+        return None
+    data = overall_differences(
+        study.runs,
+        study.settings,
+        score.column,
+        method=study.method,
+        reference=study.reference,
+        higher_is_better=score.higher_is_better,
+    )
+    if data.empty:
+        return None
+    body = [[TableCell(row[study.method]), _difference_entry(score, row)] for row in data.to_dict("records")]
+    caption = (
+        f"Mean difference in {score.name} from {study.reference}{', in percentage points,' * score.percent} over all "
+        f"{len(settings)} settings. These share their seeds, so each seed counts once, with its mean over them. "
+        "Brackets hold 95% t intervals, corrected for the number of methods (Bonferroni)."
+    )
+    title = f"Paired difference from {study.reference} across settings"
+    return ReportTable("paired_overall", title, caption, [study.method, "Difference"], body, 1, data)
+
+
 def tuning_table(study: Study) -> ReportTable | None:
     keys = [column_of(axis) for axis in study.sweep.axes if axis != "seed"]
     test = score_named(main_score(study.everything))
@@ -130,6 +149,7 @@ def tuning_table(study: Study) -> ReportTable | None:
         if not choice.point:
             continue
         runs = study.everything.iloc[choice.runs]
+        runs = runs[runs["claim_stage"] == TUNING] if study.is_sequential else runs
         means = {score: summarise(runs, [], score.column).iloc[0].to_dict() for score in scores}
         winner = TableCell(_point_text(choice), _flags(choice), warning=bool(choice.edges) or not choice.won)
         points = TableCell(str(choice.points), f"{choice.unstable} diverged or failed" if choice.unstable else "")
@@ -147,20 +167,33 @@ def tuning_table(study: Study) -> ReportTable | None:
     caption = (
         f"The grid point with the best mean validation {test.name}{_when(study)}. A point with a diverged or "
         "failed trial cannot win. A winner at the edge of its grid may be beaten by a value beyond it. "
-        "Every other table and figure shows these points only."
+        "Outside this section, tables and figures show these points only."
     )
     return ReportTable("tuning", "Tuning", caption, header, body, len(keys) + 1, pd.DataFrame(data))
 
 
 def trials_caption(study: Study) -> str:
+    if study.is_sequential:
+        counts = [len(runs) for runs in study.groups([*study.settings, study.method]).values()]
+        span = " to ".join(map(str, dict.fromkeys([min(counts), max(counts)])))
+        return (
+            f"Mean ± sample standard deviation over {span} trials, without the tuning seeds where there are fresh ones."
+        )
     trials = study.runs["seed"].nunique() if "seed" in study.runs else 1
     return f"Mean ± sample standard deviation over {trials} trials." if trials > 1 else "One trial."
+
+
+def _difference_entry(score: Score, row: Row) -> TableCell:
+    shown = verdict_entry(score, row, row["low"], row["high"])
+    if shown.note == NOT_COMPARABLE:
+        return shown._replace(note=f"{NOT_COMPARABLE}: other {row['differ_in']}")
+    return shown._replace(note=f"{row[shown.note]} {shown.note}") if shown.note in COUNTS else shown
 
 
 def _when(study: Study) -> str:
     if any(record and record.config.get("early_stopping") for record in study.records):
         return " of the model that each run kept, which under early stopping is the best on the validation rows"
-    return " after the last round"
+    return f" after {study.when}"
 
 
 def _personalised_note(study: Study) -> str:

@@ -12,7 +12,7 @@ from fedjax_sim.analysis._study import Study
 from fedjax_sim.analysis.sweep_axes import BASELINE, setting_of
 
 _LISTED = 20
-_UNLISTED = ("sweep", "tune", "plugin_folder", "written_in")
+_UNLISTED = ("sweep", "tune", "claims", "max_seeds", "plugin_folder", "written_in")
 _RECORDED = {
     "data": "data read",
     "parameters": "model parameters",
@@ -26,10 +26,11 @@ _STATUSES = ("done", "diverged", "failed", "interrupted", "running", "pending")
 
 def status_line(study: Study) -> str:
     counts = study.everything["status"].value_counts()
+    when = "" if study.sweep.round is None else f", as of {study.when}"
     if not study.sweep.axes and not study.sweep.tuned:
-        return f"One run: {counts.index[0]}."
+        return f"One run{when}: {counts.index[0]}."
     parts = [f"{counts[status]} {status}" for status in dict.fromkeys([*_STATUSES, *counts.index]) if status in counts]
-    return f"{len(study.everything)} run{'s' * (len(study.everything) != 1)}: {', '.join(parts)}."
+    return f"{len(study.everything)} run{'s' * (len(study.everything) != 1)}{when}: {', '.join(parts)}."
 
 
 def facts(study: Study) -> list[tuple[str, str]]:

@@ -11,19 +11,18 @@ import jinja2
 
 from fedjax_sim._errors import InputError
 from fedjax_sim._files import write_text
-from fedjax_sim.analysis._report import _clients, _comparison, _measures, _overview, _partition
+from fedjax_sim.analysis._report import _claims, _clients, _comparison, _measures, _overview, _partition, _tuning
 from fedjax_sim.analysis._report._canvas import Plot
 from fedjax_sim.analysis._report._curves import curve_plots
 from fedjax_sim.analysis._report._formats import write_table
 from fedjax_sim.analysis._report._levels import level_plots
-from fedjax_sim.analysis._report._table import ReportTable
+from fedjax_sim.analysis._report._table import Paragraph, ReportTable
 from fedjax_sim.analysis._report._time import time_section
-from fedjax_sim.analysis._sites import site_comparison
 from fedjax_sim.analysis._study import Study
 from fedjax_sim.analysis._style import save_figure, styled
 from fedjax_sim.analysis.curve import learning_curve
 
-Part = ReportTable | Plot | None
+Part = ReportTable | Plot | Paragraph | None
 
 _LINKED = re.compile(r'href="((?:tables|figures)/\w+\.(?:csv|md|tex|png|pdf))"')
 
@@ -38,6 +37,7 @@ def write_report(study: Study) -> Path:
         with styled(), warnings.catch_warnings():
             # Matplotlib warns for each letter that its font lacks, on each draw. The page and tables show them all.
             warnings.filterwarnings("ignore", "Glyph .* missing from font")
+            claims = [_written(part, folder) for part in _claims.claims_section(study)]
             sections = [
                 (title, [_written(part, folder) for part in parts if part]) for title, parts in _sections(study)
             ]
@@ -46,6 +46,7 @@ def write_report(study: Study) -> Path:
             status=_overview.status_line(study),
             complete=bool((study.everything["status"] == "done").all()),
             facts=_overview.facts(study),
+            claims=claims,
             sections=[(title, parts) for title, parts in sections if parts],
         )
         write_text(page, html)
@@ -65,13 +66,8 @@ def _sections(study: Study) -> Iterator[tuple[str, Iterable[Part]]]:
         yield from level_plots(study)
         yield _comparison.main_table(study)
         yield _comparison.paired_table(study)
-        yield _comparison.tuning_table(study)
+        yield _comparison.overall_table(study)
         yield from _overview.problem_tables(study)
-
-    def sites() -> Iterator[Part]:
-        if (table := site_comparison(study)) is not None:
-            yield from _clients.site_plots(study, table)
-            yield from _clients.site_tables(study, table)
 
     def convergence() -> Iterator[Part]:
         if single and (record := study.records[0]) and len(record.history):
@@ -93,14 +89,17 @@ def _sections(study: Study) -> Iterator[tuple[str, Iterable[Part]]]:
 
     any_done = (study.runs["status"] == "done").any()
     yield "Simulated time", time_section(study)
-    yield "Is federating worth it?", sites()
+    yield "Is federating worth it?", _clients.sites_section(study)
     yield "Results", results()
+    yield "Tuning", _tuning.tuning_section(study)
     yield "Convergence", convergence()
     yield "Communication and time", cost()
     yield "Partition and clients", clients()
 
 
-def _written(part: ReportTable | Plot, folder: Path) -> dict[str, Any]:
+def _written(part: ReportTable | Plot | Paragraph, folder: Path) -> dict[str, Any]:
+    if isinstance(part, Paragraph):
+        return {"paragraph": part}
     if isinstance(part, ReportTable):
         write_table(part, folder / "tables")
         return {"table": part}

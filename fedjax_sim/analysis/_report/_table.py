@@ -13,6 +13,10 @@ from fedjax_sim.analysis.scores import Score
 
 Row = Mapping[Any, Any]
 
+UNRESOLVED_MEANS = (
+    "Where an interval includes zero the comparison is unresolved: these trials cannot tell the two apart."
+)
+
 
 class TableCell(NamedTuple):
     text: str
@@ -37,6 +41,14 @@ class ReportTable:
     data: pd.DataFrame
     """The unrounded numbers, for the CSV file."""
     footer: list[list[TableCell]] = dataclasses.field(default_factory=list)
+
+
+class Paragraph(NamedTuple):
+    """Words on the page, which start with a `lead` in bold."""
+
+    lead: str
+    text: str
+    warning: bool = False
 
 
 def mean_entry(row: Row, text: Callable[[float], str], missing: str = "undefined") -> TableCell:

@@ -8,21 +8,15 @@ from typing import Any
 
 from fedjax_sim import _files
 from fedjax_sim._errors import InputError
+from fedjax_sim.analysis.sweep_axes import algorithm_of, assign_roles
 from fedjax_sim.experiment._config import as_plain
-from fedjax_sim.experiment._resuming import Earlier, Findings
+from fedjax_sim.experiment._resuming import Findings
 from fedjax_sim.experiment._written import Written
+from fedjax_sim.experiment.sweeps._reuse import Holdings, discard, place
 from fedjax_sim.experiment.sweeps.grid import Cell, Grid, ResolvedCell
-from fedjax_sim.runs.conditions import Swept, conditions_of, swept_keys
+from fedjax_sim.runs.conditions import Conditions, Swept, conditions_of, swept_keys
 from fedjax_sim.runs.folder import locked, saved_summary, write_config, write_summary
-from fedjax_sim.runs.records import FORMAT, DamageError, has_started, read_versioned
-
-
-def place(folder: Path, cell: Cell) -> Path:
-    return folder / "runs" / cell.id
-
-
-def earlier_run(folder: Path, cell: ResolvedCell) -> Earlier:
-    return Earlier(place(folder, cell), cell.config, cell.config.folder)
+from fedjax_sim.runs.records import ENDED, FORMAT, DamageError, read_versioned
 
 
 class Backlog:
@@ -35,24 +29,32 @@ class Backlog:
 
     Attributes:
         rounds_left: by id, for the cells that are to run.
+        twins: by the id of such a cell, the others that compute the same, and so get a copy of its run.
         stale: by id, what has changed for the runs that are left as they are, and count in no table.
+        ended: the ids of the cells that have a result already, even if it is stale or too short.
     """
 
     def __init__(
         self,
-        folder: Path,
+        holdings: Holdings,
         wanted: Sequence[ResolvedCell],
         others: Sequence[ResolvedCell],
         findings: Mapping[str, Findings],
         rerun_stale: bool,
     ) -> None:
-        self._folder, self._wanted, self._findings = folder, wanted, findings
+        self._holdings, self._folder, self._wanted, self._findings = holdings, holdings.folder, wanted, findings
         self._cells = {cell.id: cell for cell in (*wanted, *others)}
         self.rounds_left: dict[str, int] = {}
         self.stale: dict[str, str] = {}
+        self.ended: set[str] = set()
         self._from_scratch: set[str] = set()
+        self._shared_conditions: dict[str, Conditions] = {}
         for cell in wanted:
-            earlier = earlier_run(folder, cell)
+            if (earlier := holdings.run_of(cell, findings[cell.id])) is None:
+                self.rounds_left[cell.id] = cell.config.rounds
+                continue
+            if earlier.summary.get("status") in ENDED:
+                self.ended.add(cell.id)
             change = earlier.staleness(findings[cell.id])
             # A failed run has no result to keep, and the edit is most likely its fix.
             if change and not (rerun_stale or earlier.summary.get("status") == "failed"):
@@ -63,31 +65,44 @@ class Backlog:
             elif not earlier.is_finished():
                 self.rounds_left[cell.id] = cell.config.rounds - earlier.rounds_run
         for cell in others:
-            earlier = earlier_run(folder, cell)
-            if change := earlier.other_settings() or earlier.staleness(findings[cell.id]):
+            earlier = holdings.run_of(cell, findings[cell.id])
+            if earlier and (change := earlier.other_settings() or earlier.staleness(findings[cell.id])):
                 self.stale[cell.id] = change
+        self.twins = self._twins()
 
     def status(self, cell: ResolvedCell) -> str:
-        return "to run" if cell.id in self.rounds_left else "stale" if cell.id in self.stale else "finished"
+        if cell.id in self.rounds_left:
+            return "to run"
+        return "stale" if cell.id in self.stale else "same as another" if cell.id in self._copies else "finished"
 
-    def save(self, raw: Written, whole: Grid, drop_checkpoints: bool) -> None:
+    def save(self, raw: Written, whole: Grid, drop_checkpoints: bool, method: str | None = None) -> None:
         """Clear the runs that start again, and list in sweep.json what each cell of `whole` should now hold."""
         folder, swept, before = self._folder, swept_keys(raw), _entries(self._folder)
+        self._holdings.rearrange()
         for cell in self._wanted:
-            run = place(folder, cell)
-            if cell.id in self._from_scratch and run.exists():
-                _discard(run)
+            if cell.id in self._from_scratch:
+                discard(place(folder, cell))
             if drop_checkpoints and self.status(cell) == "finished":
-                shutil.rmtree(run / "checkpoints", ignore_errors=True)
-        cells = [
-            {"id": cell.id, "labels": cell.labels} | self._entry(cell, swept, before.get(cell.id, {}))
-            for cell in whole.cells
-            if cell.id in self._cells or has_started(place(folder, cell))
-        ]
+                shutil.rmtree(place(folder, cell) / "checkpoints", ignore_errors=True)
+        listed = [cell for cell in whole.cells if cell.id in self._cells or self._holdings.has(cell)]
+        cells = [_heading(cell) | self._entry(cell, swept, before.get(cell.id, {})) for cell in listed]
+        roles = assign_roles(whole.axes, whole.tuned, [(cell.labels, cell.written) for cell in listed], method)
         write_config(folder, "sweep", raw)
-        (folder / "results.csv").unlink(missing_ok=True)  # it may show runs that no longer count
-        index = {"format": FORMAT, "axes": whole.axes, "tuned": whole.tuned, "cells": cells}
+        for name in ("results.csv", "claims.csv"):  # they may rest on runs that no longer count
+            (folder / name).unlink(missing_ok=True)
+        index = {"format": FORMAT, "axes": whole.axes, "tuned": whole.tuned, "roles": roles._asdict(), "cells": cells}
         _files.write_json(folder / "sweep.json", index)
+
+    def _twins(self) -> dict[str, list[ResolvedCell]]:
+        """Of the cells that compute the same, only the one that has come furthest stays in `rounds_left`."""
+        alike: dict[Any, list[ResolvedCell]] = {}
+        for cell in self._wanted:
+            if cell.id in self.rounds_left and "rows" in self._findings[cell.id]:
+                alike.setdefault(self._holdings.computation(cell, self._findings[cell.id]), []).append(cell)
+        groups = (sorted(cells, key=lambda cell: self.rounds_left[cell.id]) for cells in alike.values())
+        twins = {first.id: rest for first, *rest in groups if rest}
+        self._copies = {cell.id: self.rounds_left.pop(cell.id) for rest in twins.values() for cell in rest}
+        return twins
 
     def _entry(self, cell: Cell, swept: Swept, before: dict[str, Any]) -> dict[str, Any]:
         if cell.id not in self._cells:
@@ -95,9 +110,7 @@ class Backlog:
         config, findings = self._cells[cell.id].config, self._findings[cell.id]
         entry = {"rounds": config.rounds, "stale": self.stale.get(cell.id)}
         if "rows" in findings:
-            return entry | {
-                "conditions": conditions_of(as_plain(config), findings["checksums"], findings["rows"], swept)
-            }
+            return entry | {"conditions": self._conditions(self._cells[cell.id], findings, swept)}
         if cell.id in self.rounds_left:  # a plug-in crashed, and will again in the run
             return entry
         # It cannot be set up now, perhaps for want of its data, so what was last known of it stands.
@@ -106,6 +119,19 @@ class Backlog:
             "conditions": before.get("conditions"),
             "stale": entry["stale"] or before.get("stale") or unknown,
         }
+
+    def _conditions(self, cell: ResolvedCell, findings: Findings, swept: Swept) -> Conditions:
+        """Those that no seed changes are worked out once for all trials."""
+        if (shared := self._shared_conditions.get(cell.but_seed)) is None:
+            shared = conditions_of(as_plain(cell.config), findings["checksums"], findings["rows"], swept)
+            self._shared_conditions[cell.but_seed] = shared
+        own = {"rounds": cell.config.rounds, "seed": cell.config.seed}
+        return shared | conditions_of(own, {}, findings["rows"], swept)
+
+
+def _heading(cell: Cell) -> dict[str, Any]:
+    heading = {"id": cell.id, "labels": cell.labels, "algorithm": algorithm_of(cell.written)}
+    return heading | ({"stage": cell.stage} if cell.stage else {})
 
 
 def record_failure(folder: Path, cell: ResolvedCell, cause: str) -> None:
@@ -123,12 +149,3 @@ def _entries(folder: Path) -> dict[str, dict[str, Any]]:
         return {entry["id"]: entry for entry in read_versioned(folder / "sweep.json")["cells"]}
     except DamageError:
         return {}
-
-
-def _discard(run: Path) -> None:
-    """Renamed first, so that a crash cannot leave an old checkpoint to resume from."""
-    discarded = run.with_name(f".{run.name}")
-    shutil.rmtree(discarded, ignore_errors=True)
-    with locked(run):
-        run.rename(discarded)
-    shutil.rmtree(discarded)

@@ -12,13 +12,13 @@ from typing import Any, Literal, NamedTuple
 from fedjax_sim._errors import InputError
 from fedjax_sim.experiment._build import Builder
 from fedjax_sim.experiment._config import Config
-from fedjax_sim.experiment._identity import Checksums, checksums_of, code_checksums
+from fedjax_sim.experiment._identity import Checksums, checksums_of, code_checksums, rows_of_clients, split_checksums
 
 Reply = dict[str, Any]
 
 
 class Request(NamedTuple):
-    kind: Literal["check", "time", "run"]
+    kind: Literal["check", "split", "time", "run"]
     config: Config
     out: str = ""
     keep_checkpoints: bool = True
@@ -46,7 +46,14 @@ def perform(request: Request, builder: Builder, on_round: Callable[[int], None],
             # Each finding is kept even if a plug-in then crashes.
             found["checksums"] = code_checksums(request.config, builder.folder(request.config))
             found["checksums"] = checksums_of(request.config, builder)
-            return found | examine(request.config, builder.training(request.config), builder)
+            training = builder.training(request.config)
+            scoring = {"main": training.main, "directions": training.higher_is_better}
+            found |= {"scoring": scoring, "personalised": training.simulation.setup.personalised}
+            return found | examine(request.config, training, builder)
+        if request.kind == "split":
+            clients = builder.clients(request.config)
+            rows = [rows_of_clients(clients, personalised) for personalised in (False, True)]
+            return {"checksums": split_checksums(request.config, builder), "rows": rows}
         if request.kind == "time":
             return _time(request.config, builder)
         summary = execute(

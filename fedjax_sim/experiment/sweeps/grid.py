@@ -7,12 +7,12 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedjax_sim._errors import InputError, unknown
-from fedjax_sim._options import options_of
+from fedjax_sim._options import Whole, check_value, options_of
 from fedjax_sim._part_names import NAMED_PARTS
 from fedjax_sim.analysis.sweep_axes import label_text
 from fedjax_sim.data.catalogue import SOURCES
@@ -23,6 +23,7 @@ from fedjax_sim.experiment._written import Written, listed
 from fedjax_sim.experiment.sections import SECTIONS
 
 MOST_CELLS = 100_000
+OF_THE_SWEEP = ("sweep", "tune", "claims", "max_seeds")
 _LONGEST_NAME = 120
 _TAKE_SPLIT_BY = [name for name, source in SOURCES.items() if "split_by" in options_of(source)]
 
@@ -34,6 +35,7 @@ class Cell:
     id: str
     labels: Labels
     written: Written
+    stage: str | None = field(default=None, kw_only=True)
 
     def __str__(self) -> str:
         return ", ".join(f"{key}={label}" for key, label in self.labels.items())
@@ -41,7 +43,10 @@ class Cell:
 
 @dataclass(frozen=True)
 class ResolvedCell(Cell):
+    """`but_seed` is the same for cells whose configs differ in nothing but the seed."""
+
     config: Config
+    but_seed: str
 
 
 class Grid(NamedTuple):
@@ -50,14 +55,42 @@ class Grid(NamedTuple):
     cells: list[Cell]
 
 
-class _Point(NamedTuple):
+class Point(NamedTuple):
     label: Any
     overrides: dict[str, Any]
 
 
+class Search(NamedTuple):
+    """One combination of the axes, with the points that each of its tuned keys takes."""
+
+    labels: Labels
+    written: Written
+    grid: dict[str, list[Point]]
+
+    def cells(self) -> list[Cell]:
+        return [
+            _cell(self.labels | tuned, overriding.apply(self.written, overrides) if overrides else self.written)
+            for tuned, overrides in _combinations(self.grid)
+        ]
+
+    @property
+    def size(self) -> int:
+        return _size(self.grid)
+
+
 def outline(raw: Written) -> Grid:
     """The cells with their configs as written, which needs no JAX."""
-    shared = {key: value for key, value in raw.items() if key not in ("sweep", "tune")}
+    axes, tuned, found = searches(raw)
+    return grid_of(axes, tuned, [cell for search in found for cell in search.cells()])
+
+
+def grid_of(axes: list[str], tuned: list[str], cells: list[Cell]) -> Grid:
+    return Grid(axes, tuned, list(_same_inputs(cells)))
+
+
+def searches(raw: Written) -> tuple[list[str], list[str], list[Search]]:
+    """The axes, the tuned keys, and each combination of the axes."""
+    shared = {key: value for key, value in raw.items() if key not in OF_THE_SWEEP}
     axes = _axes(raw.get("sweep"), "sweep")
     tune = raw.get("tune") or {}
     if not isinstance(tune, dict):
@@ -71,24 +104,18 @@ def outline(raw: Written) -> Grid:
         for key in grid.keys() & axes.keys():
             raise InputError(f"{key} is both swept and tuned (under tune.{method}); keep one")
 
-    _limit(_size(axes))
-    swept, methods = [], {"all"}
+    limit(_size(axes))
+    found, methods = [], {"all"}
     for labels, overrides in _combinations(axes):
         config = overriding.apply(shared, overrides)
-        names = ["all", *_names(config), *(label for label in labels.values() if isinstance(label, str))]
+        names = ["all", *part_names(config), *(label for label in labels.values() if isinstance(label, str))]
         methods.update(names)
-        swept.append((labels, config, {key: points for name in names for key, points in grids.get(name, {}).items()}))
+        grid = {key: points for name in names for key, points in grids.get(name, {}).items()}
+        found.append(Search(labels, config, grid))
     for method in grids.keys() - methods:
         raise unknown("method under tune:", method, sorted(methods))
-    _limit(sum(_size(grid) for _, _, grid in swept))
-
-    cells = [
-        _cell(labels | tuned, overriding.apply(config, overrides))
-        for labels, config, grid in swept
-        for tuned, overrides in _combinations(grid)
-    ]
-    tuned_keys = list(dict.fromkeys(key for grid in grids.values() for key in grid))
-    return Grid(list(axes), tuned_keys, list(_same_inputs(cells)))
+    limit(sum(search.size for search in found))
+    return list(axes), list(dict.fromkeys(key for grid in grids.values() for key in grid)), found
 
 
 def selected(grid: Grid, only: Mapping[str, Any]) -> list[Cell]:
@@ -97,25 +124,31 @@ def selected(grid: Grid, only: Mapping[str, Any]) -> list[Cell]:
     for key, labels in only.items():
         if key not in (*grid.axes, *grid.tuned):
             raise unknown("axis for --only", key, [*grid.axes, *grid.tuned])
-        known = {_canonical(cell.labels[key]): cell.labels[key] for cell in grid.cells if key in cell.labels}
-        wanted = {_canonical(label): label for label in map(_label, labels if isinstance(labels, list) else [labels])}
+        known = {canonical(cell.labels[key]): cell.labels[key] for cell in grid.cells if key in cell.labels}
+        wanted = {canonical(label): label for label in map(label_of, labels if isinstance(labels, list) else [labels])}
         for label in wanted.keys() - known.keys():
             raise unknown(f"value of {key} for --only", wanted[label], known.values())
-        cells = [cell for cell in cells if key in cell.labels and _canonical(cell.labels[key]) in wanted]
+        cells = [cell for cell in cells if key in cell.labels and canonical(cell.labels[key]) in wanted]
     if not cells:
         raise InputError("no run has all the values that --only asks for")
     return cells
 
 
 def resolved(grid: Grid, base: Path) -> list[ResolvedCell]:
+    configs: dict[str, Config] = {}
+
     def check(cell: Cell) -> ResolvedCell:
+        but_seed, seed = repr([item for item in cell.written.items() if item[0] != "seed"]), cell.written.get("seed")
         try:
-            config = resolve(cell.written, base)
+            if but_seed in configs:
+                config = replace(configs[but_seed], seed=check_value(Whole, 0 if seed is None else seed, "seed"))
+            else:
+                config = configs[but_seed] = resolve(cell.written, base)
         except InputError as error:
             raise InputError(f"{error} (in the cell {cell})") from None
         if grid.tuned and not config.holdout.validation:
             raise InputError("tuning picks by validation score, never by the test set: set holdout.validation")
-        return ResolvedCell(cell.id, cell.labels, cell.written, config)
+        return ResolvedCell(cell.id, cell.labels, cell.written, config, but_seed, stage=cell.stage)
 
     return [check(cell) for cell in grid.cells]
 
@@ -144,7 +177,7 @@ def _same_inputs(cells: list[Cell]) -> Iterator[Cell]:
             yield replace(cell, written=cell.written | {"data": data | {"split_by": split_by}})
 
 
-def _axes(section: Any, where: str) -> dict[str, list[_Point]]:
+def _axes(section: Any, where: str) -> dict[str, list[Point]]:
     if not isinstance(section, dict | None):
         raise InputError(f"{where} should map keys to lists of values, as in `seed: [0, 1, 2]`")
     axes = {}
@@ -162,24 +195,24 @@ def _axes(section: Any, where: str) -> dict[str, list[_Point]]:
     return axes
 
 
-def _point(axis: str, value: Any) -> _Point:
+def _point(axis: str, value: Any) -> Point:
     if not (isinstance(value, dict) and "label" in value):
-        return _Point(_label(value), {axis: value})
+        return Point(label_of(value), {axis: value})
     rest = {key: item for key, item in value.items() if key != "label"}
-    return _Point(_label(value["label"]), {axis: rest} if axis in SECTIONS and "name" in rest else rest)
+    return Point(label_of(value["label"]), {axis: rest} if axis in SECTIONS and "name" in rest else rest)
 
 
-def _label(value: Any) -> Any:
+def label_of(value: Any) -> Any:
     """A scalar that names a value: `fedprox(mu=0.01)` for a section."""
     if isinstance(value, list):
-        return f"[{', '.join(str(_label(item)) for item in value)}]"
+        return f"[{', '.join(str(label_of(item)) for item in value)}]"
     if isinstance(value, dict):
-        options = ", ".join(f"{key}={_label(item)}" for key, item in sorted(value.items(), key=str) if key != "name")
+        options = ", ".join(f"{key}={label_of(item)}" for key, item in sorted(value.items(), key=str) if key != "name")
         return f"{value['name']}({options})" if options and "name" in value else options or value.get("name", "none")
     return "none" if value is None else value
 
 
-def _combinations(axes: dict[str, list[_Point]]) -> Iterator[tuple[Labels, dict[str, Any]]]:
+def _combinations(axes: dict[str, list[Point]]) -> Iterator[tuple[Labels, dict[str, Any]]]:
     for points in itertools.product(*axes.values()):
         overrides: dict[str, Any] = {}
         for axis, point in zip(axes, points, strict=True):
@@ -189,7 +222,7 @@ def _combinations(axes: dict[str, list[_Point]]) -> Iterator[tuple[Labels, dict[
         yield {axis: point.label for axis, point in zip(axes, points, strict=True)}, overrides
 
 
-def _names(config: Written) -> Iterator[str]:
+def part_names(config: Written) -> Iterator[str]:
     for key in ("algorithm", *NAMED_PARTS):
         section = config.get(key, "fedavg" if key == "algorithm" else None)
         if name := section.get("name") if isinstance(section, dict) else section:
@@ -198,7 +231,7 @@ def _names(config: Written) -> Iterator[str]:
 
 def _cell(labels: Labels, config: Written) -> Cell:
     # The name is for people. The digest keeps apart labels that read alike once made safe for any file system.
-    digest = hashlib.sha256(repr(sorted((key, _canonical(v)) for key, v in labels.items())).encode()).hexdigest()[:8]
+    digest = hashlib.sha256(repr(sorted((key, canonical(v)) for key, v in labels.items())).encode()).hexdigest()[:8]
     words = (
         f"{key.split('.')[-1]}={label}"
         for key, label in sorted(labels.items(), key=lambda item: (item[0] == "seed", item[0]))
@@ -222,15 +255,15 @@ def _plain_number(word: str) -> str:
     return re.sub(r"(=\d+)\.0$", r"\1", word)
 
 
-def _canonical(label: Any) -> str:
+def canonical(label: Any) -> str:
     """The same text for 0 and 0.0."""
     return json.dumps(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
-def _size(axes: dict[str, list[_Point]]) -> int:
+def _size(axes: dict[str, list[Point]]) -> int:
     return math.prod(map(len, axes.values()))
 
 
-def _limit(cells: int) -> None:
+def limit(cells: int) -> None:
     if cells > MOST_CELLS:
         raise InputError(f"this sweep has {cells:,} runs, and the limit is {MOST_CELLS:,}; split it")

@@ -37,7 +37,8 @@ class Stored:
         self.packs: list[_memories.Pack] = []
 
     def has_field(self, name: str) -> bool:
-        return True
+        """A run that began before defences covered tallies has none of them, and starts them from its total."""
+        return name != "tallies" or any(path[0] == name for path in self.index["states"][0]["other_fields"]["paths"])
 
     def model(self, state: int) -> Leaves:
         return self._leaves(self.index["states"][state]["model"])

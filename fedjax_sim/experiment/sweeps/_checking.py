@@ -1,0 +1,106 @@
+"""Setting cells up without training them, which refuses bad ones early and shows what each would compute from."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from fedjax_sim._errors import InputError
+from fedjax_sim.experiment._config import Config, NamedPart
+from fedjax_sim.experiment._identity import code_checksums
+from fedjax_sim.experiment._resuming import Findings
+from fedjax_sim.experiment.progress import display
+from fedjax_sim.experiment.sweeps._cluster import Cluster
+from fedjax_sim.experiment.sweeps._processes import Processes
+from fedjax_sim.experiment.sweeps._requests import Reply, Request
+from fedjax_sim.experiment.sweeps.grid import ResolvedCell
+
+Workers = Processes | Cluster
+
+
+class Checker:
+    """The parts of a method are tried together once, whatever its seed and its rate. Every split and rate is tried too.
+
+    Attributes:
+        findings: by id, what has been found of each cell.
+    """
+
+    def __init__(self, pool: Workers, progress: bool | None) -> None:
+        self._pool, self._progress = pool, progress
+        self.findings: dict[str, Findings] = {}
+        self._keys: dict[str, tuple[str, str, str]] = {}
+        self._replies: dict[str, Reply] = {}
+
+    def check(self, cells: Sequence[ResolvedCell], optional: Collection[str] = ()) -> None:
+        """Raise an error for a cell that is refused, unless its id is among `optional`."""
+        cells = by_data([cell for cell in cells if cell.id not in self.findings or cell.id not in optional])
+        requests: list[Request] = []
+        awaited: dict[str, int] = {}
+        for cell in cells:
+            method, rate, split = self._keys_of(cell)
+            if new := [key for key in (method, rate) if key not in self._replies and key not in awaited]:
+                awaited |= dict.fromkeys(new, len(requests))
+                requests.append(Request("check", cell.config))
+            if split not in self._replies and split not in awaited:
+                awaited[split] = len(requests)
+                requests.append(Request("split", cell.config))
+        replies = dict(perform(self._pool, requests, "checking", self._progress))
+        self._replies |= {key: replies[position] for key, position in awaited.items()}
+
+        # A fault that shows in another cell's trial may be that cell's own, so this one gets a trial of its own.
+        doubtful = []
+        for cell in cells:
+            if found := self._put_together(cell):
+                self.findings[cell.id] = found
+            else:
+                doubtful.append(cell)
+        for at, reply in perform(self._pool, [Request("check", cell.config) for cell in doubtful], "checking", False):
+            cell = doubtful[at]
+            if "refused" in reply and cell.id not in optional:
+                raise InputError(f"{reply['refused']} (in the cell {cell})")
+            # A plug-in that crashes here will do so again in its run, which records the cause.
+            checksums = reply.get("checksums") or code_checksums(cell.config, cell.config.folder)
+            self.findings[cell.id] = reply | {"checksums": checksums}
+
+    def _put_together(self, cell: ResolvedCell) -> Findings | None:
+        method, rate, split = (self._replies[key] for key in self._keys_of(cell))
+        if not ("rows" in method and "rows" in rate and "rows" in split):
+            return None
+        rows = split["rows"][method["personalised"]]
+        return method | {"checksums": method["checksums"] | split["checksums"], "rows": rows}
+
+    def _keys_of(self, cell: ResolvedCell) -> tuple[str, str, str]:
+        if cell.but_seed not in self._keys:
+            self._keys[cell.but_seed] = _keys(cell.config)
+        method, rate, split = self._keys[cell.but_seed]
+        return method, rate, f"{split} {cell.config.seed}"
+
+
+def by_data(cells: Sequence[ResolvedCell]) -> list[ResolvedCell]:
+    """Those on one dataset together, as a worker keeps only the last that it read."""
+    groups: dict[str, list[ResolvedCell]] = {}
+    for cell in cells:
+        groups.setdefault(repr(cell.config.data), []).append(cell)
+    return [cell for group in groups.values() for cell in group]
+
+
+def perform(pool: Workers, requests: list[Request], verb: str, progress: bool | None) -> Iterator[tuple[int, Reply]]:
+    with display(len(requests), requests != [] and (None if progress else progress), transient=True) as show:
+        for done, finished in enumerate(pool.map(requests, lambda request, round: None), 1):
+            show(done, f"{verb} {done}/{len(requests)}")
+            yield finished
+
+
+def _keys(config: Config) -> tuple[str, str, str]:
+    """For its method, its rate and its split, a text that is the same for configs that share it, but for the seed."""
+    optimizer = config.client.optimizer
+    if isinstance(optimizer.options.get("learning_rate"), int | float):
+        optimizer = NamedPart(optimizer.name, {**optimizer.options, "learning_rate": None})
+    method = replace(config, seed=0, client=replace(config.client, optimizer=optimizer))
+    split = [
+        config.data,
+        config.partition,
+        config.corrupt,
+        config.holdout,
+        config.initial_weights,
+        config.initial_client,
+    ]
+    return repr(method), repr(config.client), repr([*split, config.plugin_folder])

@@ -1,0 +1,76 @@
+"""claims.json: when each claim was made, and which seeds it is judged on. It outlives every edit of the config.
+
+A claim is known by what it compares, never by labels. It is entered twice: as it is stated, before any tuning, and with
+its winners once they are frozen. Whatever is first entered when results already exist is made after the fact.
+"""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fedjax_sim import _files
+from fedjax_sim.runs.records import FORMAT, DamageError, read_versioned
+
+_FILE = "claims.json"
+
+
+class Terms(NamedTuple):
+    """How a comparison is judged.
+
+    Attributes:
+        comparisons: how many there were when it was made. Striking some out later narrows no interval.
+    """
+
+    first_seed: int
+    after_the_fact: bool
+    comparisons: int
+
+
+class Ledger:
+    """If its file is lost, every claim counts as made after the fact.
+
+    Args:
+        folders: the sweep's and its record's, each of which keeps a copy.
+    """
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._stated: dict[str, Any] = {}
+        self._frozen: dict[str, Any] = {}
+        self._tested: set[str] = set()
+        self._tuning_seeds: list[int] = []
+        for folder in folders:
+            try:
+                saved = read_versioned(folder / _FILE)
+            except DamageError:
+                continue
+            self._stated |= saved["stated"]
+            self._frozen |= saved["frozen"]
+            self._tested |= set(saved["tested"])
+            self._tuning_seeds = saved["tuning_seeds"] or self._tuning_seeds
+        self._tested_before = set(self._tested)
+
+    def tuning_seeds(self, on_the_axis: list[int]) -> list[int]:
+        """A seed that is added once the winners are frozen tunes nothing."""
+        return [seed for seed in on_the_axis if seed in self._tuning_seeds] or on_the_axis
+
+    def state(self, statement: str, terms: Terms) -> None:
+        self._stated.setdefault(statement, terms._asdict())
+
+    def first_seed(self, statement: str) -> int:
+        return Terms(**self._stated[statement]).first_seed
+
+    def freeze(self, statement: str, winners: str, tuning_seeds: list[int], unseen_seed: int) -> Terms:
+        """The terms for a stated claim between these winners. Others than it was tested with make a new claim."""
+        if winners not in self._frozen:
+            terms = Terms(**self._stated[statement])
+            if statement in self._tested_before or terms.first_seed <= max(tuning_seeds):
+                terms = terms._replace(first_seed=unseen_seed, after_the_fact=True)
+            self._frozen[winners] = terms._asdict()
+        self._tested.add(statement)
+        self._tuning_seeds = tuning_seeds
+        return Terms(**self._frozen[winners])
+
+    def save(self, folders: Collection[Path]) -> None:
+        entries = {"stated": self._stated, "frozen": self._frozen, "tested": sorted(self._tested)}
+        for folder in folders:
+            _files.write_json(folder / _FILE, {"format": FORMAT, "tuning_seeds": self._tuning_seeds, **entries})

@@ -1,0 +1,216 @@
+"""Settling a sweep's claims: tune, widen, freeze the winners, and add fresh seeds until each has a verdict.
+
+Each step is decided only when all the runs before it have ended, and from their results alone. So the order in which
+runs finish plays no part, and to resume is to take the same steps again, finding their runs done.
+"""
+
+import dataclasses
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from fedjax_sim import _files
+from fedjax_sim._errors import InputError
+from fedjax_sim.analysis.looks import FIRST_LOOK, UNRESOLVED, Hypothesis
+from fedjax_sim.analysis.scores import score_named
+from fedjax_sim.analysis.tabulating import column_of
+from fedjax_sim.analysis.tuning import TEST, TUNING, choose
+from fedjax_sim.analysis.verdicts import Comparison, Tuned, after_tuning, claims_table, judge, sentence
+from fedjax_sim.experiment._identity import computed_from, settings_of
+from fedjax_sim.experiment.sweeps._claimed_scores import claimed_score
+from fedjax_sim.experiment.sweeps._claims import Claims, Match
+from fedjax_sim.experiment.sweeps._fair_grids import FairGrids
+from fedjax_sim.experiment.sweeps._ledger import Ledger, Terms
+from fedjax_sim.experiment.sweeps._reuse import settings_key
+from fedjax_sim.experiment.sweeps._runner import Batch, Runner
+from fedjax_sim.experiment.sweeps.grid import Cell, Grid, ResolvedCell, Search, grid_of, limit, resolved
+from fedjax_sim.runs.conditions import swept_keys
+from fedjax_sim.runs.records import ENDED, read_versioned
+from fedjax_sim.runs.sweep_records import is_sweep
+
+
+class Settling:
+    def __init__(self, claims: Claims, runner: Runner) -> None:
+        self._claims, self._runner = claims, runner
+        self._ledger = Ledger([runner.folder, *filter(None, [runner.record])])
+        self._tuning_seeds = self._ledger.tuning_seeds(claims.seeds)
+        rivals: dict[str, set[int]] = {}
+        for match in claims.matches:
+            rivals.setdefault(repr(match.setting), set()).update(match.sides)
+        for_all = list((claims.raw.get("tune") or {}).get("all") or ())
+        self._grids = FairGrids(claims.searches, [*map(sorted, rivals.values())], for_all)
+        self._winners: dict[int, Search] = {}
+        self._test_seeds: dict[int, set[int]] = {}
+        self._comparisons: list[Comparison] = []
+        self._statements: list[str] = []
+
+    def plan(self) -> pd.DataFrame:
+        """The first runs, with the least and the most that there can be in all as `attrs`."""
+        batch, claims = self._begin(), self._claims
+        table, claimed = batch.plan(), {side for match in claims.matches for side in match.sides}
+        fresh = {
+            (side, self._ledger.first_seed(statement)) for match, statement in self._stated() for side in match.sides
+        }
+        added = (len(claims.seeds) - len(self._tuning_seeds)) * len(claims.searches)
+        table.attrs["least_runs"] = len(table) + FIRST_LOOK * len(claimed)
+        table.attrs["most_runs"] = (
+            self._grids.most_points() * len(self._tuning_seeds) + claims.max_seeds * len(fresh) + added
+        )
+        return table
+
+    def settle(self) -> pd.DataFrame:
+        """Return a row for each run."""
+        batch = self._begin()
+        while True:
+            table = self._run(batch, "tuning: ")
+            tuned = self._tuned(table)
+            winners = {at: side.choice.point for at, side in enumerate(tuned) if side.is_ready}
+            if not self._grids.widen({at: self._by_key(point) for at, point in winners.items()}, self._allows):
+                break
+            batch = self._prepare()
+
+        first_seeds, count = self._freeze(tuned, batch), FIRST_LOOK
+        open_ones = list(first_seeds)
+        while open_ones or (count == FIRST_LOOK and any(self._test_seeds.values())):
+            seeds = {at: range(first_seeds[at], first_seeds[at] + count) for at in open_ones}
+            for at in open_ones:
+                for side in self._claims.matches[at].sides:
+                    self._test_seeds[side].update(seeds[at])
+            table = self._run(self._prepare(), f"{count} seeds: ")
+            by_run = table.set_index("run")
+            for at in open_ones:
+                own, theirs = (by_run.loc[self._ids(side, seeds[at])] for side in self._claims.matches[at].sides)
+                self._comparisons[at] = judge(self._comparisons[at], own, theirs, seeds[at], self._claims.axis)
+            count *= 2
+            is_room = count <= self._claims.max_seeds
+            open_ones = [at for at in open_ones if is_room and self._comparisons[at].verdict == UNRESOLVED]
+
+        self._publish()
+        table.attrs["claims"] = [*map(sentence, self._comparisons)]
+        return table
+
+    def _begin(self) -> Batch:
+        """Check the first runs and the claims, and enter those that are new."""
+        claims, batch, findings = self._claims, self._prepare(), self._runner.checker.findings
+        cells, ended, swept = {cell.id: cell for cell in batch.asked}, batch.ended, swept_keys(self._claims.raw)
+        unseen = max(*batch.seeds, *claims.seeds, -1) + 1
+        ids = [[cell.id for cell in self._tuning_cells(search)] for search in self._grids.searches]
+        for match in claims.matches:
+            firsts = [cells[ids[side][0]] for side in match.sides]
+            score = claimed_score(match, [(cell, findings[cell.id]) for cell in firsts], claims.axis, swept)
+            score = score or score_named(match.metric or "accuracy")
+            method, reference = (claims.searches[side].labels[claims.axis] for side in match.sides)
+            hypothesis = Hypothesis(match.kind, match.margin, len(claims.matches))
+            self._comparisons.append(Comparison(method, reference, match.setting, hypothesis, score))
+            self._statements.append(self._checksum(match, firsts, without=swept.tuned))
+            has_results = any(run in ended for side in match.sides for run in ids[side])
+            self._ledger.state(self._statements[-1], Terms(unseen, has_results, len(claims.matches)))
+        return batch
+
+    def _freeze(self, tuned: list[Tuned], batch: Batch) -> dict[int, int]:
+        """Fix the winners, and return the first fresh seed of each comparison that can be tested."""
+        added = set(self._claims.seeds) - set(self._tuning_seeds)
+        for at, (side, search) in enumerate(zip(tuned, self._grids.searches, strict=True)):
+            if side.is_ready:
+                point = self._by_key(side.choice.point)
+                grid = {key: [next(p for p in points if p.label == point[key])] for key, points in search.grid.items()}
+                self._winners[at], self._test_seeds[at] = search._replace(grid=grid), set(added)
+        cells, first_seeds = {cell.id: cell for cell in batch.asked}, {}
+        unseen = max(*batch.seeds, *self._claims.seeds, -1) + 1
+        for at, (match, statement) in enumerate(self._stated()):
+            one, other = (tuned[side] for side in match.sides)
+            self._comparisons[at] = comparison = after_tuning(self._comparisons[at], one, other, match.metric is None)
+            if one.is_ready and other.is_ready:
+                winners = [cells[run] for side in match.sides for run in self._ids(side, sorted(self._tuning_seeds))]
+                terms = self._ledger.freeze(statement, self._checksum(match, winners), self._tuning_seeds, unseen)
+                comparisons = max(terms.comparisons, comparison.hypothesis.comparisons)
+                hypothesis = comparison.hypothesis._replace(comparisons=comparisons)
+                self._comparisons[at] = dataclasses.replace(
+                    comparison, after_the_fact=terms.after_the_fact, hypothesis=hypothesis
+                )
+                first_seeds[at] = terms.first_seed
+        return first_seeds
+
+    def _prepare(self) -> Batch:
+        cells = []
+        for at, search in enumerate(self._grids.searches):
+            cells += self._tuning_cells(search)
+            if at in self._winners:
+                cells += _cells(self._winners[at], sorted(self._test_seeds[at]), TEST)
+        limit(len(cells))
+        grid = self._grid(cells)
+        return self._runner.prepare(self._claims.raw, grid, grid.cells)
+
+    def _run(self, batch: Batch, title: str) -> pd.DataFrame:
+        batch.save(self._claims.axis)
+        self._ledger.save(self._folders())
+        self._publish()
+        table = batch.run(title)
+        # From the cells themselves, since a record's labels have been through a CSV file.
+        for key in (*self._claims.axes, *self._claims.tuned):
+            table[column_of(key)] = [cell.labels.get(key) for cell in batch.asked]
+        return table.assign(claim_stage=[cell.stage for cell in batch.asked])
+
+    def _publish(self) -> None:
+        """Write the verdicts so far, where the user and the report read them."""
+        for folder in self._folders():
+            _files.write_csv(folder / "claims.csv", claims_table(self._comparisons))
+        if is_sweep(self._runner.folder):
+            path, claims = self._runner.folder / "sweep.json", [*map(dataclasses.asdict, self._comparisons)]
+            _files.write_json(path, read_versioned(path) | {"claims": claims})
+
+    def _tuned(self, table: pd.DataFrame) -> list[Tuned]:
+        by_run, tuned = table.set_index("run", drop=False), []
+        for search in self._grids.searches:
+            runs = by_run.loc[[cell.id for cell in self._tuning_cells(search)]].reset_index(drop=True)
+            (choice,) = choose(runs, [], [*map(column_of, search.grid)])
+            has_ended = bool(runs["status"].isin(ENDED).all())
+            tuned.append(Tuned(choice, runs, is_ready=has_ended and (choice.won or choice.points == 1)))
+        return tuned
+
+    def _allows(self, searches: list[Search]) -> bool:
+        try:
+            cells = resolved(
+                self._grid([cell for search in searches for cell in self._tuning_cells(search)]), self._runner.base
+            )
+            self._runner.checker.check(cells)
+        except InputError:
+            return False
+        return all("rows" in self._runner.checker.findings[cell.id] for cell in cells)
+
+    def _checksum(self, match: Match, cells: Sequence[ResolvedCell], without: Collection[str] | None = None) -> str:
+        """Of a claim about these runs or, `without` their tuned keys, about their methods however those are tuned."""
+        described = []
+        for cell in cells:
+            settings = settings_of(cell.config, cell.config.folder) | {"rounds": cell.config.rounds}
+            checksums = computed_from(self._runner.checker.findings[cell.id]["checksums"])
+            if without is not None:
+                tuned = tuple(f"{key}." for key in (*without, "seed"))
+                settings = {key: value for key, value in settings.items() if not f"{key}.".startswith(tuned)}
+                checksums = {key: checksums.get(key) for key in ("plugins", "data", "files")}
+            described.append([settings_key(settings), checksums])
+        return _files.checksum([match.kind, match.margin, match.metric, described])[:16]
+
+    def _stated(self) -> Iterable[tuple[Match, str]]:
+        return zip(self._claims.matches, self._statements, strict=True)
+
+    def _by_key(self, point: dict[str, object]) -> dict[str, object]:
+        return {key: point[column_of(key)] for key in self._claims.tuned if column_of(key) in point}
+
+    def _ids(self, side: int, seeds: Iterable[int]) -> list[str]:
+        return [cell.id for cell in _cells(self._winners[side], seeds, TEST)]
+
+    def _tuning_cells(self, search: Search) -> list[Cell]:
+        return _cells(search, self._tuning_seeds, TUNING)
+
+    def _grid(self, cells: list[Cell]) -> Grid:
+        return grid_of(self._claims.axes, self._claims.tuned, cells)
+
+    def _folders(self) -> list[Path]:
+        return [self._runner.folder] * is_sweep(self._runner.folder) + [*filter(None, [self._runner.record])]
+
+
+def _cells(search: Search, seeds: Iterable[int], stage: str) -> list[Cell]:
+    trials = (Search(search.labels | {"seed": seed}, search.written | {"seed": seed}, search.grid) for seed in seeds)
+    return [dataclasses.replace(cell, stage=stage) for trial in trials for cell in trial.cells()]

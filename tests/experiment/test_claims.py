@@ -1,0 +1,218 @@
+"""A sweep with claims. Its numbers are checked against results.csv, with SciPy."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import fedjax_sim as fs
+from fedjax_sim.experiment.sweeps._claims import read_claims
+from fedjax_sim.experiment.sweeps._fair_grids import FairGrids, beyond
+from fedjax_sim.runs.folder import locked
+
+RATE = "client.optimizer.learning_rate"
+STEPS = [{"label": "long", "client.epochs": 3}, {"label": "short"}]
+
+
+@pytest.fixture
+def contest(config):
+    """Three epochs beat one, where both have rates that are far too low."""
+    return config | {
+        "data": {"name": "digits", "train_size": 400},
+        "partition": {"name": "iid", "clients": 2},
+        "holdout": {"validation": 0.3},
+        "rounds": 1,
+        "sweep": {"method": STEPS},
+        "tune": {"long": {RATE: [0.05, 0.1]}},
+        "claims": [{"method": "long", "beats": "short"}],
+        "max_seeds": 10,
+    }
+
+
+def verdicts(folder):
+    return pd.read_csv(folder / "claims.csv")
+
+
+def test_the_life_of_a_claim(contest, workers, tmp_path):
+    out = tmp_path / "out"
+    contest["claims"].append({"method": "short", "matches": "long", "within": 0.35, "metric": "loss"})
+    plan = fs.sweep(contest, out, dry_run=True)
+    assert (plan.attrs["least_runs"], plan.attrs["most_runs"]) == (2 * (2 + 5), 2 * (2 + 6 + 10))
+    assert not out.exists()
+
+    table = fs.sweep(contest, out)
+    tuning, test = (table[table["claim_stage"] == stage] for stage in ("tuning", "test"))
+    assert tuning[RATE].tolist() == [0.05, 0.1, 0.2, 0.4, 0.8] * 2  # shared, and widened three times
+    assert set(tuning["seed"]) == {0} and test["chosen"].all()
+    best = tuning.loc[tuning.groupby("method")["val_accuracy"].idxmax(), RATE]
+    assert test.groupby("method")[RATE].unique().explode().tolist() == best.tolist() == [0.8, 0.4]
+    first = verdicts(out)
+    assert first.columns[:7].tolist() == ["method", "reference", "seeds", "difference", "low", "high", "verdict"]
+    assert sorted(set(test["seed"])) == list(range(1, first["seeds"].max() + 1))
+    for claim in first.itertuples():
+        scores = test.pivot(index="seed", columns="method", values=claim.metric)[: claim.seeds]
+        leads = (scores[claim.method] - scores[claim.reference]) * (-1 if claim.metric == "loss" else 1)
+        confidence = 1 - 0.05 * (2.5 / claim.seeds) / 2
+        interval = stats.t.interval(confidence, claim.seeds - 1, leads.mean(), leads.sem())
+        assert (claim.low, claim.high) == pytest.approx(interval)
+    assert first["verdict"][0] == "holds" and not first["after_the_fact"].any()
+    assert table.attrs["claims"][0].startswith("long beats short in accuracy: holds. Over 5 fresh seeds")
+    assert "Still at the edge of its grid: long's client" in table.attrs["claims"][0]
+
+    # Neither new labels nor more tuning seeds make it a new claim, and only the winners get those seeds.
+    renamed = json.loads(json.dumps(contest).replace('"long"', '"<b>"'))
+    fs.sweep(renamed, out, {"sweep.seed": [0, 1, 50]})
+    trained = [(run.seed, run.client.optimizer.options["learning_rate"]) for run in workers.trained]
+    assert sorted(trained) == [(50, 0.4), (50, 0.8)]
+    same = ["seeds", "difference", "low", "high", "verdict", "after_the_fact"]
+    pd.testing.assert_frame_equal(verdicts(out)[same], first[same])
+    page = fs.analysis.report(out).read_text()
+    assert (
+        page.index("&lt;b&gt; beats short in accuracy: holds.")
+        < page.index("figures/claims.png")
+        < page.index('id="setup"')
+    )
+    assert "tables/paired.csv" not in page and "figures/tuning_option1.png" in page
+    tries = pd.read_csv(out / "tables/tuning_tries.csv").query("method == 'short'")["expected_best"]
+    tried = tuning.query("method == 'short'")["val_accuracy"]
+    assert tries.iloc[[0, -1]].tolist() == pytest.approx([tried.mean(), tried.max()])
+    final = pd.read_csv(out / "tables/final.csv")
+    assert final["trials"].tolist() == [first["seeds"].max() + 1] * 2  # seed 50, but not seed 0
+
+    # A margin that is chosen after a look at the results is judged on seeds that nobody has seen.
+    fs.sweep(contest, out, {"claims.0.by": 0.01, "max_seeds": 5})
+    assert {run.seed for run in workers.trained} == set(range(51, 56))
+    assert verdicts(out)[["after_the_fact", "first_seed"]].values.tolist() == [[True, 51], [False, 1]]
+    fs.sweep(contest, out, {"claims": None, "max_seeds": None})
+    assert not (out / "claims.csv").exists()
+
+
+def test_seeds_can_be_added_later_and_a_record_keeps_the_claim(contest, workers, tmp_path):
+    """The two methods are one, so each seed is trained once, and every difference is zero."""
+    contest |= {"sweep": {"method": [{"label": "long"}, {"label": "short"}]}, "tune": None, "holdout": None}
+    record = tmp_path / "record"
+    fs.sweep(contest, tmp_path / "a", {"max_seeds": 5}, record=record)
+    assert verdicts(record)[["verdict", "seeds_needed"]].values.tolist() == [["unresolved", 10]]
+    assert sorted(run.seed for run in workers.trained) == list(range(6))
+    fs.sweep(contest, tmp_path / "b", {"max_seeds": 40}, record=record)
+    assert sorted(run.seed for run in workers.trained) == list(range(6, 11))
+    assert verdicts(record)[["verdict", "seeds", "after_the_fact"]].values.tolist() == [["ruled out", 10, False]]
+
+
+def test_other_winners_make_a_new_claim_and_no_run_is_dropped(contest, workers, write_config, tmp_path):
+    rule = """
+        import jax, fedjax_sim as fs
+        def wild(updates, weights, key, *, share):
+            factor = float("inf") if jax.random.uniform(key) < share else 1
+            return jax.tree.map(lambda u: factor * u, fs.algorithms.mean(updates, weights))
+    """
+    methods = [{"label": "long", "aggregator": {"name": "mine:wild", "share": 0.5}}, {"label": "short"}]
+    path, out = write_config(contest | {"sweep": {"method": methods}, "tune": None}, mine=rule), tmp_path / "out"
+    table = fs.sweep(path, out).query("claim_stage == 'test'")
+    lost = (table["status"] == "diverged").sum()
+    assert 0 < lost < 5
+    assert verdicts(out)[["verdict", "method_diverged", "reference_diverged"]].values.tolist() == [
+        ["diverged", lost, 0]
+    ]
+    assert np.isnan(verdicts(out)["difference"][0])
+    fs.sweep(path, out, {"rounds": 2})
+    assert verdicts(out)[["after_the_fact", "first_seed"]].values.tolist() == [[True, 6]]
+
+
+def test_the_command_resumes_after_a_kill_to_the_same_verdicts(contest, workers, write_config, wait_for, tmp_path):
+    contest["tune"] = {"all": {"client.batch_size": [1, 2], RATE: [0.05]}}
+    path, out = write_config(contest), tmp_path / "out"
+    command = [sys.executable, "-m", "fedjax_sim", "sweep", path, "--out", out, "--workers", "1"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as killed:
+        wait_for(lambda: any(out.glob("runs/*seed=2_*/summary.json")))
+        os.kill(killed.pid, signal.SIGKILL)
+    assert verdicts(out)["verdict"].tolist() == ["unfinished"]
+    wait_for(lambda: not any(map(is_held, out.glob("runs/*"))))
+    fs.sweep(path, out)
+    assert 0 not in {run.seed for run in workers.trained}
+    fs.sweep(path, tmp_path / "unbroken")
+    assert (out / "claims.csv").read_text() == (tmp_path / "unbroken/claims.csv").read_text()
+    assert min(run.client.batch_size for run in workers.trained) == 1  # the option allows nothing lower
+
+
+def is_held(run):
+    try:
+        with locked(run):
+            return False
+    except fs.InputError:
+        return True
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"claims.0.beats": "shrot"}, "swept method in claims.0: 'shrot'; did you mean 'short'"),
+        ({"claims.0.beats": "long"}, "with itself"),
+        ({"claims.0.beats": "fedavg"}, "could be any of long, short"),
+        ({"claims.0.within": 0.1}, "takes its margin as `by`"),
+        ({"claims.0.by": 2}, "runs from 0 to 1"),
+        ({"claims.0.by": -0.1}, "greater than or equal to 0"),
+        ({"claims.0.metric": "nmae"}, "unknown claims.0.metric 'nmae'"),
+        ({"claims.0.metric": "time_to_accuracy"}, "needs a devices section"),
+        ({"claims.0.where": {"seed": 0}}, "unknown axis for claims.0.where"),
+        ({"claims.0.were": {}}, "did you mean 'claims.0.where'"),
+        ({"claims": [{"method": "long", "matches": "short"}]}, "within is required"),
+        ({"claims": [{"method": "long", "beats": "short"}] * 2}, "claims.1 repeats claims.0"),
+        ({"claims": ["long beats short"]}, "should be like"),
+        ({"claims": None}, "max_seeds has no effect"),
+        ({"max_seeds": 4}, "greater than or equal to 5"),
+        ({"holdout": None}, "set holdout.validation"),
+        ({"sweep.method": [{"label": "long", "rounds": 9}, {"label": "short"}]}, "differ in their rounds"),
+    ],
+)
+def test_a_claim_that_cannot_be_judged_is_refused_before_training(contest, workers, tmp_path, changes, message):
+    with pytest.raises(fs.InputError, match=message):
+        fs.sweep(contest, tmp_path / "out", changes)
+    assert not workers.trained and not (tmp_path / "out").exists()
+
+
+def test_a_claim_is_made_in_each_setting_that_it_names(config):
+    axes = {"partition.hd": [0, 0.5, 0.9], "algorithm": ["fedavg", {"name": "fedprox", "mu": 1}, "moon"]}
+    claims = [
+        {"method": "fedprox", "beats": "fedavg", "where": {"partition.hd": [0.0, 0.9]}},
+        {"method": "moon", "beats": "fedavg"},
+    ]
+    found = read_claims(config | {"sweep": axes, "claims": claims})
+    assert found.axis == "algorithm"
+    assert [match.sides for match in found.matches] == [(1, 0), (7, 6), (2, 0), (5, 3), (8, 6)]
+
+
+def test_rivals_share_the_values_of_the_options_that_they_share(config):
+    methods = ["fedavg", "fedprox", "moon", {"label": "slow", RATE: 0.001}]
+    tune = {"fedprox": {RATE: [1, 2], "algorithm.mu": [3]}, "moon": {RATE: [2, 4], "algorithm.mu": [5]}}
+    claims = [{"method": "moon", "beats": "fedprox"}]
+    found = read_claims(config | {"sweep": {"algorithm": methods}, "tune": tune, "claims": claims})
+    grids = FairGrids(found.searches, [[0, 1, 2, 3]], for_all=[])
+    assert grids.widen({0: {RATE: 1}, 2: {RATE: 4, "algorithm.mu": 5}}, lambda searches: True)
+    rates = {RATE: [1, 2, 4, 0.5, 8]}
+    labels = [{key: [point.label for point in points] for key, points in each.grid.items()} for each in grids.searches]
+    assert labels == [rates, rates | {"algorithm.mu": [3]}, rates | {"algorithm.mu": [5]}, {}]
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([0.01, 0.1, 1], [10]),
+        ([1, 0.1, 0.01], [0.001]),
+        ([0.1, 0.3], [0.9]),
+        ([0.1, 0.2, 0.3], [0.4]),
+        ([0.3, 0.2, 0.1], [0]),
+        ([15, 18, 21], [24]),
+        ([24, 16], [10.66667, 11]),
+        ([0, 0.5], [1]),
+        ([0.1, 0.01, 0], []),
+    ],
+)
+def test_a_grid_goes_on_as_it_has_begun(values, expected):
+    assert list(beyond(values)) == expected
