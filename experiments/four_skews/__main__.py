@@ -5,6 +5,7 @@ full-algorithms  the same for the other four algorithms, on Fashion-MNIST at the
 unstated         how far the choices that the study leaves unsaid move FedAvg there
 reduced          every kind of skew and algorithm, three seeds, on a reduced protocol
 backbones        EfficientNetB0 and MobileNetV2 on the reduced protocol
+settled          claims 1, 3 and 17 on Fashion-MNIST, with every method tuned and seeds added until they are settled
 beyond           a contest with equal rounds and networks, which the study did not hold
 protocol         everything that the study ran, tuning grids included: years on one core
 

@@ -37,6 +37,7 @@ PARTS = {
         Sweep("reduced_cifar10", {"network": ["CNN", "ResNet-18"]}),
     ],
     "backbones": [Sweep("reduced_cifar10")],
+    "settled": [Sweep("settled_methods"), Sweep("settled_levels")],
     "beyond": [
         Sweep("fair_contest", {"network": "plain"}),
         Sweep("fair_contest", {"network": "head", "method": ["FedAvg", "MOON"]}),

@@ -1,10 +1,10 @@
-"""The results page: the full protocol beside the published values, then the reduced one, then the fair contest."""
+"""The results page: the full protocol beside the published values, then the reduced one and what builds on it."""
 
 from pathlib import Path
 
 import pandas as pd
 
-from experiments.four_skews import claims, fair_contest, figures, tables, unstated
+from experiments.four_skews import claims, fair_contest, figures, settled, tables, unstated
 from experiments.reproduction import records
 from experiments.reproduction.page import Page
 
@@ -35,6 +35,7 @@ def report(folder: Path) -> None:
     if runs := records.read(folder, ["reduced_cifar10"]):
         figures.transfer(page, "reduced", runs)
         claims.of_backbones(page, runs.results)
+    settled.report(page, folder)
     if runs := records.read(folder, ["fair_contest"]):
         fair_contest.report(page, runs)
     page.save()

@@ -21,6 +21,7 @@ from experiments.reproduction.page import Page
 from experiments.telemetry import diagnostics
 from experiments.telemetry.configs import authors
 from fedjax_sim.experiment import _written, overriding
+from fedjax_sim.experiment.sweeps._claims import read_claims
 from fedjax_sim.experiment.sweeps._record import Record
 from fedjax_sim.experiment.sweeps.grid import outline, resolved, selected
 
@@ -45,7 +46,9 @@ def test_every_config_is_valid_and_in_some_part_of_the_command(study):
         first = resolved(grid._replace(cells=selected(grid, {"seed": 0})), base)
         assert {cell.config.data.options.get("root") for cell in first} == {root.get("data.root")}
         assert all(selected(grid, sweep.only or {}) for sweep in own)
-        if (record := EXPERIMENTS / study / "results" / name).exists():
+        if (record := EXPERIMENTS / study / "results" / name).exists() and read_claims(raw):
+            assert len(pd.read_csv(record / "claims.csv")) == len(read_claims(raw).matches)
+        elif record.exists():
             whole = outline(raw)
             kept, runs = Record(record, whole), set(pd.read_csv(record / "results.csv")["run"])
             recorded = resolved(whole._replace(cells=[cell for cell in whole.cells if cell.id in runs]), base)
