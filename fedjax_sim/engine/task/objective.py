@@ -15,6 +15,7 @@ from fedjax_sim.engine.compiling import SMALL_VALUES
 from fedjax_sim.kernels import native
 from fedjax_sim.kernels.backend import chosen, resolve
 from fedjax_sim.models.network import Network, Output, adapt
+from fedjax_sim.models.sequence import require_known_tokens
 from fedjax_sim.models.stages import stages_of
 
 if TYPE_CHECKING:
@@ -84,6 +85,7 @@ def objective_for(federation: "Federation", model: Any, loss: Loss | None, kerne
     data, x = federation.clients.data, federation.store_shapes.x
     example = jax.eval_shape(federation.scaling, jax.ShapeDtypeStruct((2, *x.shape[1:]), x.dtype))
     network, regression = adapt(stages_of(model).trained, example), data.task == "regression"
+    require_known_tokens(model, data.x_train, data.x_test)
     if network.output_shape not in (((), (1,)) if regression else ((data.classes,),)):
         wanted = "1 for a regression" if regression else f"{data.classes}, one for each class of the data"
         raise InputError(f"the model's outputs have shape {network.output_shape} a row, and it needs {wanted}")
