@@ -5,9 +5,9 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
-from fedjax_sim._errors import InputError
+from fedjax_sim._errors import InputError, unknown
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -20,6 +20,21 @@ def asks(*names: str) -> Callable[[F], F]:
 
     def mark(function: F) -> F:
         function.asks = names  # type: ignore[attr-defined]
+        return function
+
+    return mark
+
+
+PrivacyKind = Literal["central", "local", "example"]
+
+
+def safe_for(*kinds: PrivacyKind) -> Callable[[F], F]:
+    """Say that a part's function keeps the guarantee of these kinds of privacy. A run takes your word for it."""
+    for kind in set(kinds) - set(get_args(PrivacyKind)):
+        raise unknown("kind of privacy", kind, get_args(PrivacyKind))
+
+    def mark(function: F) -> F:
+        function.safe_for = kinds  # type: ignore[attr-defined]
         return function
 
     return mark
