@@ -4,6 +4,7 @@ import dataclasses
 
 import jax
 import numpy as np
+import pandas as pd
 
 from fedjax_sim.algorithms import Attack, body_layers, local, tree_leaves
 from fedjax_sim.algorithms.local_rule import Variables
@@ -42,25 +43,24 @@ class FineTuning:
         groups = setup.executor.grouping.groups(setup.federation.sizes)[: 2 * setup.executor.threads]
         require_memory(setup, np.concatenate([group.members for group in groups]), rounds=0)
 
-    def scores(self, variables: Variables) -> np.ndarray:
-        """(K,) each client's main score, once it has trained `variables`. All are NaN if any client diverges."""
+    def scores(self, variables: Variables) -> pd.DataFrame:
+        """Each client's scores, once it has trained `variables`. All are NaN if any client diverges."""
         setup, everyone = self._setup, np.arange(len(self._setup.federation.sizes))
-        scores, fresh = (
-            np.full(len(everyone), np.nan),
-            jax.tree.map(tree_leaves.to_host, setup.executor.fresh_memory(variables)),
-        )
+        scores: dict[int, dict[str, float]] = {}
+        fresh = jax.tree.map(tree_leaves.to_host, setup.executor.fresh_memory(variables))
         jobs = RoundUnderWay(setup, setup.state_from(variables), self.round).send(everyone, {})
         held, weights = Holdings(variables, None, {}, fresh), setup.server.weights(everyone)
         with setup.mode():
             for members, results in setup.executor.by_group(jobs, everyone, held, weights):
                 if not np.all(results.finite[: len(members)]):
-                    return np.full(len(everyone), np.nan)
-                scores[members] = self._score_group(members, variables, results.memory.private)
-        return scores
+                    return pd.DataFrame({setup.evaluator.main: np.nan}, everyone)
+                of_group = self._score_group(members, variables, results.memory.private)
+                scores.update(zip(members.tolist(), of_group, strict=True))
+        return pd.DataFrame([scores[client] for client in everyone.tolist()])
 
-    def _score_group(self, members: np.ndarray, start: Variables, trained: Variables) -> list[float]:
-        def score(lane: int) -> float:
+    def _score_group(self, members: np.ndarray, start: Variables, trained: Variables) -> list[dict[str, float]]:
+        def score(lane: int) -> dict[str, float]:
             model = overlay(start, jax.tree.map(lambda leaf: tree_leaves.row(leaf, lane), trained))
-            return self._setup.evaluator.of_client(model, int(members[lane]))
+            return self._setup.evaluator.scores_of_client(model, int(members[lane]))
 
         return list(in_order(score, range(len(members)), self._setup.executor.threads, len(members)))

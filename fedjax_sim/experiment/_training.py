@@ -143,14 +143,14 @@ class Training:
         if scored:
             table = table.join(self.simulation.evaluate_clients(state))
         if scored and self.finetuning:
-            table[f"finetuned_{self.main}"] = self.finetuning.scores(state.variables)
+            table = table.join(self.finetuning.scores(state.variables).add_prefix("finetuned_"))
         first = ["client", "name", "size", "selected", "attacker", *([self.main] if scored else [])]
         return table[first + [column for column in table if column not in first]]
 
     def _evaluate(self, state: State) -> dict[str, float]:
         scores = self.simulation.evaluate(state)
         if self.finetuning and self._tunes_always:
-            each = self.finetuning.scores(state.variables)
+            each = self.finetuning.scores(state.variables)[self.main].to_numpy()
             sizes = np.where(np.isnan(each), 0, self.clients.sizes)
             scores[f"finetuned_{self.main}"] = (
                 float(np.nan_to_num(each) @ sizes / sizes.sum()) if sizes.any() else math.nan
@@ -177,7 +177,8 @@ class Training:
         logs = {f"aggregator_{name}" if name in taken else name: np.asarray(log) for name, log in info.logs.items()}
         row |= {name: value.item() for name, value in logs.items() if not value.ndim}
         if by_client := {name: value for name, value in logs.items() if value.ndim and len(value)}:
-            by_client = _widened({"client": info.cohort, "attacker": self._attackers[info.cohort]} | by_client)
+            attacking = self._attackers[info.cohort] & self.simulation.setup.settings.attack.acts_in(state.round)
+            by_client = _widened({"client": info.cohort, "attacker": attacking} | by_client)
         rejections = rejections.after(by_client)
         row |= rejections.rates()
         improved = self._patience and state.round % self._every == 0 and self._is_best(row, progress)
@@ -225,7 +226,7 @@ def describe(progress: Progress, rounds: int) -> str:
 
 
 def fairness_of(clients: pd.DataFrame) -> dict[str, Any]:
-    main = main_score(clients)
+    main = next(name for name in clients if name in ("accuracy", "nmae", "mae"))  # the main score comes first
     return fairness(clients[main], clients["size"], higher_is_better=main == "accuracy")
 
 

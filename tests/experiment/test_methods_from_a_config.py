@@ -37,6 +37,7 @@ def test_a_defended_run_under_a_backdoor_resumes_to_the_same_history(config, wri
     pd.testing.assert_frame_equal(*(run.history.drop(columns="seconds") for run in (whole, resumed)))
     wanted = ["attack_success", "mirrored_accuracy", "client_drift", "rejected_attackers", "rejected_honest"]
     assert whole.history.loc[1:, wanted].notna().all(axis=None)
+    assert whole.history["rejected_attackers"][2:].nunique() == 1
     assert set(whole.summary["durability"]) == {"rounds", "at_least"}
     assert whole.clients["size"].sum() == 1437 - 20
     with pytest.raises(fs.InputError, match=r"preaggregator.1.f was 1 and is now 2"):

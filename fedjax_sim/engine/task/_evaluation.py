@@ -133,12 +133,8 @@ class Evaluator:
         table = table.assign(**{f"{on_the_test_set}_{self.main}": plain})
         return table.assign(test_sample_size=len(samples[0])) if samples else table
 
-    def of_client(self, variables: Variables, client: int) -> float:
-        """The main score that `clients_of_personal` gives one client, computed on the caller's thread."""
-        return self.scores_of_client(variables, client)[self.main]
-
     def scores_of_client(self, variables: Variables, client: int) -> Scores:
-        """Those that `clients_of_personal` gives one client, computed on the caller's thread."""
+        """The scores that `clients_of_personal` gives one client, computed on the caller's thread."""
         if not (own := self.rows.own) or own.owner is None:
             tested = self._run(jax.device_put(variables), self.rows.test, 1)
             return {self.main: self._main_score(tested, self._mix(client))}
