@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import player
 import results
-from workloads import WORKLOADS
+from workloads import USUAL, WORKLOADS
 
 
 class Contestant(NamedTuple):
@@ -30,8 +30,9 @@ HERE = Path(__file__).parent
 MAIN_WORKLOADS = ["cnn", "dnn", "many"]
 CONTESTANTS = {
     "pytorch": Contestant("torch_loop.py", ("default",), "torch"),
-    # oneDNN's dense layers make a difference only to the dense network, and which is faster depends on the processor.
-    "pytorch-onednn": Contestant("torch_loop.py", ("onednn",), "torch", ["dnn"]),
+    # oneDNN's dense layers matter only where there are wide ones, and which is faster depends on the processor.
+    "pytorch-onednn": Contestant("torch_loop.py", ("onednn",), "torch", ["dnn", "mlp", "cnn5", "transformer"]),
+    "pytorch-compile": Contestant("torch_loop.py", ("compile",), "torch", USUAL),
     "fedjax_sim": Contestant("ours.py", ("native", "auto")),
     "fedjax_sim-xla": Contestant("ours.py", ("xla", "auto")),
     "fedjax_sim-width-all": Contestant("ours.py", ("native", "all")),

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import optax
-from workloads import RESNET_WIDTH, WORKLOADS, serve
+from workloads import RESNET_WIDTH, TEXT_VOCABULARY, WORKLOADS, serve
 
 import fedjax_sim as fs
 
@@ -31,6 +31,13 @@ MODELS = {
     "small_cnn": fs.models.SmallCNN,
     "stock": Stock,
     "resnet9": lambda classes: fs.models.ResNet9(classes=classes, width=RESNET_WIDTH),
+    "mlp": lambda classes: fs.models.DNN(classes=classes, hidden=(200, 200)),
+    "cnn5": fs.models.CNN5,
+    "resnet20": fs.models.ResNet20,
+    "resnet18": fs.models.ResNet18,
+    "mobilenet": fs.models.MobileNet,
+    "lstm": lambda classes: fs.models.LSTM(classes=classes, vocabulary=TEXT_VOCABULARY),
+    "transformer": lambda classes: fs.models.Transformer(classes=classes, vocabulary=TEXT_VOCABULARY),
 }
 
 

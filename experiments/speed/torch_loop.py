@@ -1,4 +1,4 @@
-"""Hand-tuned FedAvg in PyTorch, float32: the contestant to beat. usage: torch_loop.py WORKLOAD FILE default|onednn
+"""Hand-tuned FedAvg in PyTorch, the contestant to beat. usage: torch_loop.py WORKLOAD FILE default|onednn|compile
 
 One single-threaded process per core, clients dealt out longest first, sums in shared memory, no DataLoader and no
 optimiser object. Denormals are flushed, freed memory stays in the heap, and a linear model's clients are stacked.
@@ -23,7 +23,7 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
 
 
 class Federation:
-    def __init__(self, name: str, file: str, onednn: bool, workers: int) -> None:
+    def __init__(self, name: str, file: str, variant: str, workers: int) -> None:
         self.workload, self.workers = WORKLOADS[name], workers
         with np.load(file) as arrays:
             self.x, self.x_test = (self._inputs(arrays[key]) for key in ("x_train", "x_test"))
@@ -31,8 +31,11 @@ class Federation:
             self.sizes = arrays["sizes"].tolist()
         self.starts = [0, *itertools.accumulate(self.sizes)]
         self.classes = int(self.y.max()) + 1
-        self.model, self.multiply_adds = torch_models.build(self.workload.model, self.x[:2], self.classes, onednn)
-        self.parameters = list(self.model.parameters())
+        self.model, self.multiply_adds = torch_models.build(
+            self.workload.model, self.x[:2], self.classes, variant == "onednn"
+        )
+        self.forward = torch.compile(self.model) if variant == "compile" else self.model
+        self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self.weights = [parameter.data for parameter in self.parameters]
         self.values = self.weights + [buffer for buffer in self.model.buffers() if buffer.is_floating_point()]
         self.sums = [torch.zeros(workers, *value.shape).share_memory_() for value in self.values]
@@ -42,7 +45,9 @@ class Federation:
 
     def _inputs(self, array: np.ndarray) -> Tensor:
         x = torch.from_numpy(array / np.float32(255) if array.dtype == np.uint8 else array)  # NumPy asks for huge pages
-        return x.flatten(1) if self.workload.model in ("linear", "dnn") else x.permute(0, 3, 1, 2)
+        if self.workload.data == "text":
+            return x.long()
+        return x.flatten(1) if self.workload.model in ("linear", "dnn", "mlp") else x.permute(0, 3, 1, 2)
 
     def play_round(self, rank: int) -> float:
         """Every worker runs this, and ends with the same model."""
@@ -71,19 +76,23 @@ class Federation:
         self.model.eval()
         with torch.inference_mode():
             x, y = (tensor.tensor_split(self.workers)[rank] for tensor in (self.x_test, self.y_test))
-            guesses = torch.cat([self.model(batch).argmax(1) for batch in x.split(TEST_BATCH)])
+            guesses = torch.cat([self.forward(batch).argmax(1) for batch in x.split(TEST_BATCH)])
             self.correct[rank] = (guesses == y).sum()
         self.barrier.wait()
         return float(self.correct.sum()) / len(self.y_test)
 
     def _train(self, client: int) -> None:
-        """One epoch of Adam, in place."""
+        """One epoch of Adam or of SGD, in place."""
         weights, size = self.weights, self.workload.batch_size
         rows = self.starts[client] + torch.randperm(self.sizes[client])
-        first, second = [torch.zeros_like(w) for w in weights], [torch.zeros_like(w) for w in weights]
+        adam = self.workload.optimizer == "adam"
+        first, second = ([torch.zeros_like(w) for w in weights if adam] for _ in range(2))
         steps = [torch.zeros(())] * len(weights)
         for x, y in zip(self.x[rows].split(size), self.y[rows].split(size), strict=True):
-            gradients = torch.autograd.grad(functional.cross_entropy(self.model(x), y), self.parameters)
+            gradients = torch.autograd.grad(functional.cross_entropy(self.forward(x), y), self.parameters)
+            if not adam:
+                torch._foreach_add_(weights, gradients, alpha=-self.workload.learning_rate)
+                continue
             # The fused update walks memory in order, whatever the strides say.
             gradients = [
                 g if g.stride() == w.stride() else torch.empty_like(w).copy_(g)
@@ -113,15 +122,16 @@ class Federation:
             self.play_round(rank)
 
 
-def main(name: str, file: str, dense: str) -> None:
+def main(name: str, file: str, variant: str) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 32 << 20)
         ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 1 << 30)
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     torch.manual_seed(0)
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # a forked worker cannot start compilers of its own
     workers = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    federation = Federation(name, file, dense == "onednn", workers)
+    federation = Federation(name, file, variant, workers)
     for rank in range(1, workers):
         multiprocessing.get_context("fork").Process(target=federation.follow, args=(rank,), daemon=True).start()
     facts = {

@@ -27,6 +27,7 @@ class Workload(NamedTuple):
 
 RESNET_WIDTH = 32
 TEST_BATCH = 256
+TEXT_LENGTH, TEXT_VOCABULARY = 80, 96  # characters in a row, and different ones
 WORKLOADS = {
     "cnn": Workload("fashion_mnist", "cnn"),
     "cifar": Workload("cifar10", "cnn"),
@@ -37,6 +38,25 @@ WORKLOADS = {
     "stock": Workload("fashion_mnist", "stock", 12_000, 2_000, 10, 10),
     "resnet9": Workload("cifar10", "resnet9", 1_024, 500, 2, 2, None, learning_rate=5e-5),
 }
+
+
+def _usual(
+    data: str, model: str, rows: tuple[int, int], clients: int, batch_size: int, learning_rate: float
+) -> Workload:
+    """Plain SGD on equal clients. Every batch is whole, so that torch.compile meets one shape."""
+    return Workload(data, model, *rows, clients, clients, None, "sgd", learning_rate, batch_size)
+
+
+USUAL = {
+    "mlp": _usual("mnist", "mlp", (60_000, 9_728), 10, 10, 0.03),
+    "cnn5": _usual("mnist", "cnn5", (12_000, 2_048), 10, 10, 0.03),
+    "resnet20": _usual("cifar10", "resnet20", (4_096, 1_024), 2, 64, 0.03),
+    "resnet18": _usual("cifar10", "resnet18", (800, 512), 2, 20, 0.001),
+    "mobilenet": _usual("cifar10", "mobilenet", (2_048, 512), 2, 32, 0.03),
+    "lstm": _usual("text", "lstm", (2_400, 512), 2, 10, 0.3),
+    "transformer": _usual("text", "transformer", (2_048, 512), 2, 32, 0.01),
+}
+WORKLOADS |= USUAL
 
 
 def cores() -> int:

@@ -16,7 +16,10 @@ class Loop:
 
     def __init__(self, scan: JaxprEqn) -> None:
         self.params, self.body = scan.params, bodies(scan)[0]
-        constants, carried = self.params["num_consts"], self.params["num_carry"]
+        if "ft_in" in self.params:  # newer JAX holds the operands' structure in place of their counts
+            constants, carried, _ = map(len, self.params["ft_in"].unpack())
+        else:
+            constants, carried = self.params["num_consts"], self.params["num_carry"]
         self.carried = self.body.invars[constants : constants + carried]
         self.inputs = self.body.invars[constants + carried :]
         self._known = {*self.body.constvars, *self.body.invars[:constants]}
