@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from pydantic import Field
 
+from fedjax_sim._calling import safe_for
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import Count, Positive, Probability, Whole, checked
 from fedjax_sim.algorithms.attacks.interface import Attack, Rows
@@ -44,6 +45,7 @@ def backdoor(
     if parts > len(trigger):
         raise InputError(f"a trigger of {len(trigger)} pixels cannot be cut into {parts} parts")
 
+    @safe_for("central", "local", "example")
     def poison(
         inputs: np.ndarray, labels: np.ndarray, data: Dataset, rng: np.random.Generator, rank: int, attackers: int
     ) -> Rows:
@@ -76,6 +78,8 @@ def backdoor(
         boosted = jax.tree.map(lambda rows: (np.asarray(rows).T * factors).T, updates["params"])
         return updates | {"params": boosted}
 
+    if boost != "replace":  # which depends on who else is in the cohort
+        safe_for("central")(send)
     return Attack(fraction, None if boost == 1 else send, poison=poison, goal=goal, start=start, stop=stop)
 
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 
+from fedjax_sim._calling import safe_for
 from fedjax_sim._options import NonNegative, Probability, checked
 from fedjax_sim.algorithms.attacks._forging import View, forging, has_two_honest
 from fedjax_sim.algorithms.attacks.interface import Attack
@@ -18,25 +19,25 @@ def no_attack(*, fraction: Probability = 0.2) -> Attack:
 @checked
 def sign_flip(*, fraction: Probability = 0.2, scale: NonNegative = 1.0) -> Attack:
     """Each attacker sends −scale times its update."""
-    return forging(fraction, lambda view: -scale * view.own)
+    return _on_its_own(forging(fraction, lambda view: -scale * view.own))
 
 
 @checked
 def gaussian(*, fraction: Probability = 0.2, scale: NonNegative = 1.0) -> Attack:
     """Each attacker sends normal noise of standard deviation `scale`."""
-    return forging(fraction, lambda view: view.rng.normal(0, scale, view.own.shape))
+    return _on_its_own(forging(fraction, lambda view: view.rng.normal(0, scale, view.own.shape)))
 
 
 @checked
 def label_flip(*, fraction: Probability = 0.2) -> Attack:
     """Each attacker trains on labels C − 1 − y."""
-    return Attack(fraction, relabel=lambda labels, classes: classes - 1 - labels)
+    return Attack(fraction, relabel=safe_for("central")(lambda labels, classes: classes - 1 - labels))
 
 
 @checked
 def non_finite(*, fraction: Probability = 0.2, value: Literal["nan", "inf", "-inf"] = "nan") -> Attack:
     """Each attacker sends NaN, or an infinity, everywhere."""
-    return forging(fraction, lambda view: np.full_like(view.own, float(value)))
+    return _on_its_own(forging(fraction, lambda view: np.full_like(view.own, float(value))))
 
 
 @checked
@@ -51,3 +52,9 @@ def mimic(*, fraction: Probability = 0.2, target: Literal["first", "spread"] = "
         return view.honest[np.abs(along_top_axis).argmax()]
 
     return forging(fraction, forge, has_two_honest)
+
+
+def _on_its_own(attack: Attack) -> Attack:
+    """What such an attacker sends depends on no other client."""
+    assert attack.send
+    return attack._replace(send=safe_for("central")(attack.send))

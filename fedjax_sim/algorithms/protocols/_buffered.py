@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from fedjax_sim._calling import safe_for
 from fedjax_sim._options import Count, Fraction, NonNegative, Whole, checked
 from fedjax_sim.algorithms.local_rule import Variables
 from fedjax_sim.algorithms.protocols.interface import Jobs, Protocol, Round, refusing
@@ -44,6 +45,7 @@ def buffered(
         "hinge": lambda s: 1 / ((10 if decay is None else decay) * np.maximum(s - hinge, 0) + 1),
     }[staleness]
 
+    @safe_for("local", "example")
     def run(round: Round, model: Variables, running: Jobs) -> tuple[Variables, Jobs]:
         rng, arrived, discards, has_stepped = round.rng("refill"), running.take([]), 0, True
         while arrived.size < buffer:
@@ -76,4 +78,5 @@ def buffered(
         check=refusing("buffered", selection="it draws uniformly from the clients that are idle and on"),
         aggregated=lambda selected: buffer,
         models_in_flight=concurrency,
+        most_turns=buffer,
     )

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from fedjax_sim._calling import safe_for
 from fedjax_sim._options import Count, Fraction, checked
 from fedjax_sim.algorithms.local_rule import Variables
 from fedjax_sim.algorithms.protocols._graphs import Graph, edges_of, metropolis, spectral_gap
@@ -28,6 +29,7 @@ def gossip(*, graph: Graph = "ring", degree: Count | None = None, probability: F
         models = jax.tree.map(lambda leaf: np.broadcast_to(np.float32(leaf), (count, *leaf.shape)), model)
         return {"models": models, "edges": edges, "gap": spectral_gap(edges, count)}
 
+    @safe_for("local", "example")
     def run(round: Round, model: Variables, nodes: Nodes) -> tuple[Variables, Nodes]:
         def among(clients: np.ndarray) -> np.ndarray:
             return nodes["edges"][np.isin(nodes["edges"], clients).all(axis=1)]

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from fedjax_sim._calling import safe_for
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Count, checked
 from fedjax_sim.algorithms.local_rule import Variables
@@ -30,6 +31,7 @@ def hierarchical(*, edges: Count | tuple[int | str, ...] = 4, edge_rounds: Count
             return np.arange(count) * edges // count
         return np.unique(list(map(str, edges)), return_inverse=True)[1]
 
+    @safe_for("local", "example")
     def run(round: Round, model: Variables, edge_of: np.ndarray) -> tuple[Variables, np.ndarray]:
         round.wait()
         numbers = range((round.number - 1) * edge_rounds + 1, round.number * edge_rounds + 1)
@@ -52,4 +54,6 @@ def hierarchical(*, edges: Count | tuple[int | str, ...] = 4, edge_rounds: Count
         "hierarchical", probe="each edge has a model of its own", aggregator_state="the edges would share that state"
     )
     count = edges if isinstance(edges, int) else max(len(set(edges)), 1)
-    return Protocol(run, init, check=check, aggregated=lambda selected: max(selected // count, 1))
+    return Protocol(
+        run, init, check=check, aggregated=lambda selected: max(selected // count, 1), most_turns=edge_rounds
+    )

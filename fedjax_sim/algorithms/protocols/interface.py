@@ -185,6 +185,7 @@ class Protocol(NamedTuple):
         check: `(algorithm) -> None`, raises `InputError` for parts that it cannot go with.
         aggregated: `(selected) -> updates` that are usually aggregated at once, which sets the compiled shapes.
         models_in_flight: the most models that its jobs keep alive, for the check on memory.
+        most_turns: the most jobs of one client that can count in a round, for which a target ε is planned.
     """
 
     round: Callable[[Round, Variables, Tree], tuple[Variables, Tree]]
@@ -197,6 +198,7 @@ class Protocol(NamedTuple):
     check: Callable[[Any], None] | None = None
     aggregated: Callable[[int], int] = int
     models_in_flight: int = 0
+    most_turns: int = 1
 
 
 def refusing(protocol: str, **reasons: str) -> Callable[[Any], None]:

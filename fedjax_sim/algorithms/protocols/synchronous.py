@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from fedjax_sim._calling import TO_SELECTORS
+from fedjax_sim._calling import TO_SELECTORS, PrivacyKind, safe_for
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Positive, Probability, checked
 from fedjax_sim.algorithms.local_rule import Variables
@@ -30,10 +30,16 @@ def synchronous(
     if deadline is None and over_selection == 1 and not stragglers:
         return PLAIN
 
+    # Under a deadline a job's fate is its own. Under the other two, one more client can change another's.
+    kinds: list[PrivacyKind] = (
+        ["local", "example"] if over_selection > 1 or stragglers else ["central", "local", "example"]
+    )
+
     def init(round: Round, model: Variables) -> None:
         if stragglers and (round.epochs or 0) < 2:
             raise InputError("a straggler does fewer epochs than the others, so client.epochs must be at least 2")
 
+    @safe_for(*kinds)
     def run(round: Round, model: Variables, state: None) -> tuple[Variables, None]:
         round.wait()
         cohort, epochs = round.select(model, over_selection=over_selection), None
@@ -59,6 +65,7 @@ def synchronous(
     return Protocol(run, init, one_start=True, needs_clock=deadline is not None or over_selection > 1, check=check)
 
 
+@safe_for("central", "local", "example")
 def _plain_round(round: Round, model: Variables, state: None) -> tuple[Variables, None]:
     round.wait()
     jobs = round.send(round.select(model), model)
