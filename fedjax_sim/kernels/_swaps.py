@@ -8,17 +8,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.extend.core import JaxprEqn, primitives
 
-from fedjax_sim.kernels import _products, _xla, backend, native
+from fedjax_sim.kernels import _pools, _products, _xla, backend
 from fedjax_sim.kernels._convolution import convolve, suits_native
 from fedjax_sim.kernels._cropping import cropped, pixels_read
-from fedjax_sim.kernels._derivatives import run
 from fedjax_sim.kernels._formulas import is_call_of
 from fedjax_sim.kernels._graph import Dataflow, Swap, dtype_of, is_float32, shape_of, tiling_window
 from fedjax_sim.kernels._norm_swaps import normalisation
-from fedjax_sim.kernels._norms import Ending, Rescale
 from fedjax_sim.kernels._recurrence import recurrence
 
 _NARROW = 32  # channels
@@ -58,19 +55,20 @@ def _channel_sums(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
 
 def _pool(eqn: JaxprEqn, graph: Dataflow) -> Swap | None:
     """A pool that no layer before it has claimed."""
-    window = tiling_window(eqn)
-    if not window or 0 in shape_of(eqn.outvars[0]):
+    window, is_sum = tiling_window(eqn), eqn.primitive is primitives.reduce_window_sum_p
+    if 0 in shape_of(eqn.outvars[0]):
         return None
-    if eqn.primitive is primitives.reduce_window_sum_p:
+    if (
+        not is_sum
+        and is_float32(*eqn.invars)
+        and _pools.suits_native(eqn.params)
+        and (build := backend.resolve().build)
+    ):
+        return Swap([eqn], eqn.invars, functools.partial(_pools.max_pool, build, eqn.params))
+    if not window:
+        return None
+    if is_sum:
         return Swap([eqn], eqn.invars, lambda x: _xla.sum_pool(x, window))
-    if window == (1, 2, 2, 1) and is_float32(*eqn.invars) and (build := backend.resolve().build):
-        batch, _, _, channels = shape_of(eqn.invars[0])
-
-        def compute(x: Array) -> Array:
-            zeros = jnp.zeros((batch, channels), x.dtype)
-            return run(Rescale(build, Ending(pool=True)), x, native.ABSENT, zeros, zeros + 1, zeros)[0]
-
-        return Swap([eqn], eqn.invars, compute)
     if math.prod(window) > 16:  # it is unrolled over the window
         return None
     return Swap([eqn], eqn.invars, lambda x: _xla.max_pool(x, window))

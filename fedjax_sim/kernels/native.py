@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-_LAYERS = ("layer", "depthwise", "rescale", "norm", "product", "lstm")
+_LAYERS = ("layer", "depthwise", "rescale", "norm", "product", "lstm", "pool")
 KERNELS = (*(f"{layer}_{way}" for layer in _LAYERS for way in ("forward", "gradient")), "take_rows")
 ABSENT: Any = np.zeros(0, np.float32)
 """Stands for an optional array that is not given."""
@@ -45,6 +45,16 @@ def routes(shape: tuple[int, ...], needed: bool) -> jax.ShapeDtypeStruct:
 def gradients(inputs: Sequence[Array], wanted: Sequence[bool]) -> list[jax.ShapeDtypeStruct]:
     """An empty result tells a kernel to leave that gradient out."""
     return [floats(*x.shape) if want else floats(0) for x, want in zip(inputs, wanted, strict=True)]
+
+
+def windows(
+    sizes: Sequence[int], taps: Sequence[int], strides: Sequence[int], padding: Sequence[Sequence[int]]
+) -> list[int]:
+    """How many fit along each axis."""
+    return [
+        (size + sum(pads) - width) // stride + 1
+        for size, width, stride, pads in zip(sizes, taps, strides, padding, strict=True)
+    ]
 
 
 def take_rows(build: str, x: Array, indices: Array, divisor: float) -> Array:

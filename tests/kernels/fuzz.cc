@@ -10,6 +10,7 @@
 #include "convolution.h"
 #include "depthwise.h"
 #include "lstm.h"
+#include "max_pool.h"
 #include "norm.h"
 #include "rows.h"
 #include "sparse_product.h"
@@ -135,6 +136,27 @@ bool DepthwiseAgrees() {
   Layer s = RandomLayer();
   s.out = s.in, s.relu = s.pool = false;
   return Agrees(s, true);
+}
+
+bool PoolAgrees() {
+  Layer s = RandomLayer();
+  s.out = s.in;
+  const Values x = Integers(s.inputs()), dy = Integers(s.outputs());
+  Values y(dy.size(), -INFINITY), dx(x.size()), our_y = Unwritten(y.size()), our_dx = Unwritten(x.size());
+  for (Index at = 0; at < s.outputs(); at++) {
+    Index winner = -1;
+    for (Index tap = 0, cell = at / s.in; tap < s.taps_y * s.taps_x; tap++) {
+      const Index v = cell / s.cols % s.rows * s.stride_y + tap / s.taps_x - s.pad_top,
+                  u = cell % s.cols * s.stride_x + tap % s.taps_x - s.pad_left;
+      const Index pixel = ((cell / s.cols / s.rows * s.height + v) * s.width + u) * s.in + at % s.in;
+      if (v >= 0 && v < s.height && u >= 0 && u < s.width && x[pixel] > y[at]) y[at] = x[pixel], winner = pixel;
+    }
+    if (winner >= 0) dx[winner] += dy[at];
+  }
+  std::vector<uint8_t> routes(y.size());
+  max_pool::Forward(s, x.data(), {our_y.data(), routes.data()});
+  max_pool::InputGradient(s, {dy.data(), routes.data(), s.outputs()}, our_dx.data());
+  return our_y == y && our_dx == dx;
 }
 
 // What follows a normalisation, by its definition.
@@ -351,10 +373,10 @@ bool SharingAgrees() {
 }
 
 int main(int, char** arguments) {
-  const std::pair<const char*, bool (*)()> checks[] = {{"layer", LayerAgrees},     {"depthwise", DepthwiseAgrees},
-                                                       {"rescale", RescaleAgrees}, {"norm", NormAgrees},
-                                                       {"product", ProductAgrees}, {"lstm", LstmAgrees},
-                                                       {"rows", RowsAgree},        {"sharing", SharingAgrees}};
+  const std::pair<const char*, bool (*)()> checks[] = {
+      {"layer", LayerAgrees},    {"depthwise", DepthwiseAgrees}, {"pool", PoolAgrees}, {"rescale", RescaleAgrees},
+      {"norm", NormAgrees},      {"product", ProductAgrees},     {"lstm", LstmAgrees}, {"rows", RowsAgree},
+      {"sharing", SharingAgrees}};
   for (int i = 0; i < std::stoi(arguments[1]); i++)
     for (const auto& [name, agrees] : checks)
       if (!agrees()) return std::printf("%s: case %d differs\n", name, i), 1;

@@ -77,6 +77,17 @@ def test_layers_of_any_shape(batch, extra, taps, inputs, outputs, strides, paddi
 X, W = (2, 7, 8, 4), (3, 3, 4, 6)
 OTHERS = {
     "dilated": (lambda x, w: conv(x, w, rhs_dilation=(2, 3)), X, W),
+    "dilated, depthwise and padded": (
+        lambda x, w: nn.relu(conv(x, w, padding="SAME", rhs_dilation=(3, 2), feature_group_count=4)),
+        X,
+        (3, 2, 1, 4),
+    ),
+    "dilated and strided": (lambda x, w: conv(x, w, (2, 1), rhs_dilation=(2, 2)), X, W),
+    "grouped, and joined in pairs": (
+        lambda x, w: pool(conv(x, w, feature_group_count=6)),
+        (2, 6, 7, 48),
+        (3, 3, 8, 18),
+    ),
     "transposed": (lambda x, w: lax.conv_transpose(x, w, (2, 2), "SAME"), X, W),
     "grouped": (lambda x, w: conv(x, w, (2, 1), feature_group_count=2), X, (3, 2, 2, 6)),
     "depthwise": (lambda x, w: conv(x, w, padding="SAME", feature_group_count=4), X, (3, 3, 1, 8)),
@@ -152,8 +163,9 @@ def test_a_layer_with_few_outputs_alone_and_stacked(batch, inputs, outputs, axes
         (jnp.dot, [(3, 130), (130, 5)]),
         (block, [(1, 4, 4, 2), (2, 2, 2, 3), (3,)]),
         (lambda x, w: conv(x, w, feature_group_count=2), [(1, 3, 3, 2), (2, 2, 1, 2)]),
+        (lambda x: nn.max_pool(x, (3, 3), (2, 2), "SAME"), [(1, 4, 5, 2)]),
     ],
-    ids=["dense", "convolution", "depthwise"],
+    ids=["dense", "convolution", "depthwise", "pool"],
 )
 def test_second_derivatives_and_forward_mode(fn, shapes):
     assert_close(fn, *normal(*shapes), wrap=with_second_derivatives)

@@ -142,6 +142,7 @@ CALLS = {  # options, results, arguments
     "layer_forward": (LAYER, [Y, ROUTES], [X, W, ones(5)]),
     "layer_gradient": (LAYER, [X, W, ones(5)], [X, W, Y, ROUTES]),
     "depthwise_forward": ((*LAYER[:6], 2, *LAYER[7:]), [EIGHT], [X, ones(18)]),
+    "pool_forward": ((*LAYER[:6], 2, *LAYER[7:]), [EIGHT, ones(8, dtype=np.uint8)], [X]),
     "rescale_forward": (RESCALE, [X, NONE], [X, X, TWO, TWO, TWO]),
     "norm_forward": ((*RESCALE, 2, 1), [X, NONE, TWO, TWO], [NONE, X, X, TWO, TWO]),
     "product_gradient": ((2, 2, 4, 0, 0, 1, 0), [EIGHT, EIGHT], [EIGHT, EIGHT, FOUR]),

@@ -5,6 +5,7 @@
 #include "convolution.h"
 #include "depthwise.h"
 #include "lstm.h"
+#include "max_pool.h"
 #include "norm.h"
 #include "rows.h"
 #include "sparse_product.h"
@@ -16,9 +17,14 @@ static Layer LayerOf(Call& call) {
   const Layer s = {next(), next(), next(), next(),        next(),        next(),      next(),      next(),
                    next(), next(), next(), call.Option(), call.Option(), call.Flag(), call.Flag(), call.Flag()};
   Size({s.batch, s.height, s.width, s.in}), Size({s.batch, s.rows, s.cols, s.out, s.taps_y, s.taps_x, s.in, 4});
-  const Index height = Size({2 * s.rows, s.stride_y}) + s.taps_y, width = Size({2 * s.cols, s.stride_x}) + s.taps_x;
-  Require(Size({height, width, s.in}) < (Index{1} << 31) &&
-          std::max(s.pad_top, s.pad_left) < (1 << 23));  // offsets in an image are 32-bit
+  Require(std::max({s.stride_y, s.stride_x, s.pad_top, s.pad_left}) < (1 << 23));
+  return s;
+}
+
+// Offsets in a staged image are 32-bit.
+static Layer StagedLayerOf(Call& call) {
+  const Layer s = LayerOf(call);
+  Require(Size({2 * s.rows * s.stride_y + s.taps_y, 2 * s.cols * s.stride_x + s.taps_x, s.in}) < (Index{1} << 31));
   return s;
 }
 
@@ -38,13 +44,13 @@ static Gradient GradientOf(Call& call, Index size, bool routed) {
 }
 
 KERNEL(layer_forward) {
-  const Layer s = LayerOf(call);
+  const Layer s = StagedLayerOf(call);
   const float *x = call.In(s.inputs()), *w = call.In(s.patch() * s.out), *b = call.In(s.out, kOptional);
   LayerForward(s, x, w, b, OutputOf(call, s.outputs(), s.relu || s.pool));
 }
 
 KERNEL(layer_gradient) {
-  const Layer s = LayerOf(call);
+  const Layer s = StagedLayerOf(call);
   const float *x = call.In(s.inputs()), *w = call.In(s.patch() * s.out);
   const Gradient g = GradientOf(call, s.outputs(), s.relu || s.pool);
   float *dx = call.Out(s.inputs(), kOptional), *dw = call.Out(s.patch() * s.out, kOptional),
@@ -68,6 +74,20 @@ KERNEL(depthwise_gradient) {
   float *dx = call.Out(s.inputs(), kOptional), *dw = call.Out(s.patch(), kOptional);
   if (dw) depthwise::WeightGradient(s, x, dy, dw);
   if (dx) depthwise::Convolve(s, dy, w, dx, true);
+}
+
+KERNEL(pool_forward) {
+  const Layer s = LayerOf(call);
+  Require(s.in == s.out && s.taps_y * s.taps_x < 256);
+  const float* x = call.In(s.inputs());
+  max_pool::Forward(s, x, OutputOf(call, s.outputs(), true));
+}
+
+KERNEL(pool_gradient) {
+  const Layer s = LayerOf(call);
+  Require(s.in == s.out);
+  const Gradient g = GradientOf(call, s.outputs(), true);
+  max_pool::InputGradient(s, g, call.Out(s.inputs()));
 }
 
 static Rescale RescaleOf(Call& call) {
