@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from fedjax_sim.analysis.run_metrics import evaluated
+from fedjax_sim.analysis.run_metrics import History, evaluated
 
 REJECTION_RATES = ("rejected_attackers", "rejected_honest")
 
@@ -19,7 +18,7 @@ class Durability(NamedTuple):
     at_least: bool
 
 
-def durability(history: pd.DataFrame, stop: int) -> Durability:
+def durability(history: History, stop: int) -> Durability:
     """For how many rounds after `stop` the attack's success was seen to stay at a half or more."""
     rounds, success = evaluated(history, "attack_success")
     rounds, success = rounds[rounds > stop], success[rounds > stop]
