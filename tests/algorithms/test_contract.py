@@ -1,9 +1,10 @@
 """What every algorithm must do, on a model with batch norm and dropout and on unequal clients.
 
-Compiling is most of the cost. So each method has two simulations, one for each width, which all its tests share.
+Compiling is most of the cost, so it is not optimised, and a method's tests share one program for each width.
 """
 
 import dataclasses
+from pathlib import Path
 
 import flax.linen as nn
 import jax
@@ -13,6 +14,8 @@ import pytest
 
 import fedjax_sim as fs
 from fedjax_sim.algorithms.catalogue import ALGORITHMS
+from fedjax_sim.experiment import _parts
+from fedjax_sim.experiment._resolving import resolve
 from fedjax_sim.runs import checkpoints
 
 MOMENTUM, PLAIN = optax.sgd(0.05, momentum=0.5), optax.sgd(0.1)
@@ -48,11 +51,10 @@ def clients(federation):
 def make(request, clients, quick_compiling):
     """Makes the algorithm's simulation. A client sits out each round, unless the method picks its own."""
     name = request.param
-    algorithm = ALGORITHMS[name](
-        **OPTIONS.get(name, {}), **{} if name in PICK_THEIR_OWN else {"selection": all_but_one}
-    )
     usual = {"optimizer": PLAIN if name in FOR_PLAIN_SGD else MOMENTUM, "batch_size": 16, "width": 1}
-    return lambda **settings: fs.Simulation(clients, Net(), algorithm, **usual | settings)
+    usual |= {"algorithm": ALGORITHMS[name](**OPTIONS.get(name, {}))}
+    usual |= {} if name in PICK_THEIR_OWN else {"selection": all_but_one}
+    return lambda **settings: fs.Simulation(clients, Net(), **usual | settings)
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +84,15 @@ def test_it_resumes_from_a_checkpoint_to_the_same_bits(make, reached, flat, tmp_
     for _ in range(8):
         state, _ = simulation.round(state)
     np.testing.assert_array_equal(flat(state), flat(reached[12]))
+
+
+def test_the_cells_of_a_sweep_share_its_recipe_and_leave_nothing_in_it(request, make, reached, states, flat, config):
+    name = request.node.callspec.params["make"]
+    named = resolve(config | {"algorithm": {"name": name, **OPTIONS.get(name, {})}}, Path()).algorithm
+    states(make(algorithm=_parts.algorithm(named, {}, Path()), seed=1), 2)
+    np.testing.assert_array_equal(
+        flat(states(make(algorithm=_parts.algorithm(named, {}, Path())), 2)[-1]), flat(reached[2])
+    )
 
 
 def test_width_and_the_padding_that_it_brings_change_only_rounding(make, reached, states, flat):
