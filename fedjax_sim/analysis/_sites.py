@@ -47,7 +47,8 @@ def compare_sites(path: Source, metric: str | None = None) -> pd.DataFrame:
 def site_metrics(study: Study) -> list[str]:
     """The scores that sites have, the main one first."""
     runs = (record for record in study.records if record and _has_own_rows(record))
-    return list(dict.fromkeys(name for run in runs for name in run.clients if name in run.numbers))
+    names = (name for run in runs for name in run.clients if name in run.numbers)
+    return [name for name in dict.fromkeys(names) if not name.startswith("finetuned_")]  # which are an arm's
 
 
 def site_comparison(study: Study, metric: str | None = None) -> pd.DataFrame | None:

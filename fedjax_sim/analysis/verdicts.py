@@ -87,7 +87,7 @@ class Tuned(NamedTuple):
     """One method in one setting, after its runs on the tuning seeds.
 
     Attributes:
-        is_ready: they have all ended, and there is a point to go on with.
+        is_ready: they and its rivals' have all ended, and there is a point to go on with.
     """
 
     choice: Choice
@@ -104,8 +104,8 @@ def after_tuning(comparison: Comparison, own: Tuned, theirs: Tuned, by_default: 
         at_edge=[f"{label_text(name)}'s {key}" for name, side in sides.items() for key in side.choice.edges],
     )
     if not (own.is_ready and theirs.is_ready):
-        has_ended = runs["status"].isin(["done", DIVERGED]).all()
-        obstacle = FAILED if (runs["status"] == FAILED).any() else DIVERGED if has_ended else UNFINISHED
+        is_lost = any(side.choice.unstable == side.choice.points > 1 for side in (own, theirs))
+        obstacle = FAILED if (runs["status"] == FAILED).any() else DIVERGED if is_lost else UNFINISHED
         return dataclasses.replace(comparison, verdict=obstacle)
     winners = pd.concat([side.runs.iloc[side.choice.runs] for side in (own, theirs)], ignore_index=True)
     score = score_in(winners, common_score(winners, [])) if by_default else comparison.score

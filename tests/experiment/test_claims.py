@@ -125,6 +125,17 @@ def test_other_winners_make_a_new_claim_and_no_run_is_dropped(contest, workers, 
     assert verdicts(out)[["after_the_fact", "first_seed"]].values.tolist() == [[True, 6]]
 
 
+def test_a_run_that_fails_holds_up_its_own_setting_until_it_is_mended(contest, workers, write_config, tmp_path):
+    source = "def watch(row, state): assert row['round'] == 0 or {}"
+    contest |= {"tune": None, "max_seeds": 5}
+    contest["sweep"]["place"] = [{"label": "sound"}, {"label": "broken", "callback": "mine:watch"}]
+    fs.sweep(write_config(contest, mine=source.format(False)), tmp_path / "out")
+    assert verdicts(tmp_path / "out")["verdict"].tolist() == ["holds", "failed"]
+    assert sum(run.callback is not None for run in workers.trained) == 2  # neither is tried twice
+    fs.sweep(write_config(contest, mine=source.format(True)), tmp_path / "out")
+    assert verdicts(tmp_path / "out")[["verdict", "after_the_fact"]].values.tolist() == [["holds", False]] * 2
+
+
 def test_the_command_resumes_after_a_kill_to_the_same_verdicts(contest, workers, write_config, wait_for, tmp_path):
     contest["tune"] = {"all": {"client.batch_size": [1, 2], RATE: [0.05]}}
     path, out = write_config(contest), tmp_path / "out"

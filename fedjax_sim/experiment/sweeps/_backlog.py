@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ class Backlog:
         wanted: the cells that are asked for.
         others: the rest of the grid's started cells. They are not run, but may be just as stale.
         findings: by id, what setting each of these up showed.
+        failed: the ids of the cells that this very command has tried in vain, and does not try again.
 
     Attributes:
         rounds_left: by id, for the cells that are to run.
@@ -41,8 +42,10 @@ class Backlog:
         others: Sequence[ResolvedCell],
         findings: Mapping[str, Findings],
         rerun_stale: bool,
+        failed: Collection[str] = (),
     ) -> None:
         self._holdings, self._folder, self._wanted, self._findings = holdings, holdings.folder, wanted, findings
+        self._failed = failed
         self._cells = {cell.id: cell for cell in (*wanted, *others)}
         self.rounds_left: dict[str, int] = {}
         self.stale: dict[str, str] = {}
@@ -50,6 +53,8 @@ class Backlog:
         self._from_scratch: set[str] = set()
         self._shared_conditions: dict[str, Conditions] = {}
         for cell in wanted:
+            if cell.id in failed:
+                continue
             if (earlier := holdings.run_of(cell, findings[cell.id])) is None:
                 self.rounds_left[cell.id] = cell.config.rounds
                 continue
@@ -88,8 +93,9 @@ class Backlog:
         cells = [_heading(cell) | self._entry(cell, swept, before.get(cell.id, {})) for cell in listed]
         roles = assign_roles(whole.axes, whole.tuned, [(cell.labels, cell.written) for cell in listed], method)
         write_config(folder, "sweep", raw)
-        for name in ("results.csv", "claims.csv"):  # they may rest on runs that no longer count
-            (folder / name).unlink(missing_ok=True)
+        (folder / "results.csv").unlink(missing_ok=True)  # it may show runs that no longer count
+        if (folder / "claims.json").exists():  # or else a claims.csv is the user's own
+            (folder / "claims.csv").unlink(missing_ok=True)
         index = {"format": FORMAT, "axes": whole.axes, "tuned": whole.tuned, "roles": roles._asdict(), "cells": cells}
         _files.write_json(folder / "sweep.json", index)
 
@@ -111,7 +117,7 @@ class Backlog:
         entry = {"rounds": config.rounds, "stale": self.stale.get(cell.id)}
         if "rows" in findings:
             return entry | {"conditions": self._conditions(self._cells[cell.id], findings, swept)}
-        if cell.id in self.rounds_left:  # a plug-in crashed, and will again in the run
+        if cell.id in self.rounds_left or cell.id in self._failed:  # a plug-in crashed, and will again in the run
             return entry
         # It cannot be set up now, perhaps for want of its data, so what was last known of it stands.
         unknown = None if before.get("conditions") else "it cannot be set up now, and so cannot be checked"

@@ -48,6 +48,7 @@ class Runner:
 
     def __post_init__(self) -> None:
         self.checker = Checker(self.pool, self.progress)
+        self.failed: set[str] = set()
 
     def prepare(self, raw: Written, whole: Grid, chosen: list[Cell]) -> "Batch":
         """Check the `chosen` cells, and find what is left of them. This changes nothing on disk."""
@@ -63,7 +64,7 @@ class Runner:
             kept.restate([*asked, *self._left_out(whole, asked, kept.holds)], findings, swept_keys(raw))
             lacking = {cell.id for cell in wanted}
             others += [cell for cell in asked if cell.id not in lacking and holdings.run_of(cell, findings[cell.id])]
-        backlog = Backlog(holdings, wanted, others, findings, self.rerun_stale)
+        backlog = Backlog(holdings, wanted, others, findings, self.rerun_stale, self.failed)
         if backlog.stale:
             message = "%d runs are stale (%s) and count in no table; --rerun-stale repeats them"
             _log.warning(message, len(backlog.stale), next(iter(backlog.stale.values())))
@@ -185,6 +186,7 @@ class Batch:
             _log.warning("failed: %s: %s", cell, cause)
             for each in (cell, *twins):
                 record_failure(self._folder, each, cause)
+                self.runner.failed.add(each.id)
             return
         for twin in twins:
             copy_run(place(self._folder, cell), place(self._folder, twin))

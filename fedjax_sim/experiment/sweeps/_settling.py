@@ -39,7 +39,8 @@ class Settling:
         for match in claims.matches:
             rivals.setdefault(repr(match.setting), set()).update(match.sides)
         for_all = list((claims.raw.get("tune") or {}).get("all") or ())
-        self._grids = FairGrids(claims.searches, [*map(sorted, rivals.values())], for_all)
+        self._rivals = [*map(sorted, rivals.values())]
+        self._grids = FairGrids(claims.searches, self._rivals, for_all)
         self._winners: dict[int, Search] = {}
         self._test_seeds: dict[int, set[int]] = {}
         self._comparisons: list[Comparison] = []
@@ -167,6 +168,9 @@ class Settling:
             (choice,) = choose(runs, [], [*map(column_of, search.grid)])
             has_ended = bool(runs["status"].isin(ENDED).all())
             tuned.append(Tuned(choice, runs, is_ready=has_ended and (choice.won or choice.points == 1)))
+        for rivals in self._rivals:  # a run that has yet to end could still widen the grids of them all
+            if not all(tuned[at].runs["status"].isin(ENDED).all() for at in rivals):
+                tuned = [side._replace(is_ready=False) if at in rivals else side for at, side in enumerate(tuned)]
         return tuned
 
     def _allows(self, searches: list[Search]) -> bool:
