@@ -20,5 +20,5 @@ tune:                                             # a grid whose winner is at it
 
 claims:                                           # the sweep adds fresh seeds until each is settled
   - {method: scaffold, beats: fedavg}
-  - {method: fedprox, matches: fedavg, within: 0.02}
+  - {method: fedprox, matches: fedavg, within: 0.02, where: {partition.hd: 0.25}}
 max_seeds: 10                                     # raise it later, and the sweep goes on

@@ -15,7 +15,7 @@ from fedjax_sim.runs.records import Numbers
 History: TypeAlias = pd.DataFrame | Numbers
 
 TIME, TARGET = "time_to_accuracy", "target_score"
-TOTALS = ("seconds", "mb", "mb_up", "mb_down", "clock", "updates", "discarded")
+TOTALS = ("seconds", "mb", "mb_up", "mb_down", "clock", "updates", "discarded", "epsilon", "simulated_epsilon")
 """What a whole run spent, whichever of its models it kept."""
 TO_TARGET = (TIME, "rounds_to_shared_accuracy")
 """These are empty for a run that never reaches its target."""

@@ -57,6 +57,8 @@ def _from_table(
     table = table.iloc[1:].fillna("").apply(lambda cells: cells.str.strip())
     table = table[(table != "").any(axis=1)].set_axis(range(len(table.columns)), axis=1)
     table.index += skipped + 1
+    if table.empty:
+        raise InputError("has no rows below its header")
     owners = _owners(table[position])
     named = [other for other, name in enumerate(header) if name in _ROW_COLUMNS and other != position]
     uses = table[header.index("split")].str.casefold() if "split" in header else None

@@ -96,6 +96,7 @@ def test_the_ready_config_gives_the_table_from_real_runs(tmp_path):
     table = analysis.compare_sites(tmp_path)
     assert table["arm"].tolist() == ["alone", "fedavg", "fedavg, fine-tuned", "pooled"] * 5
     assert (table["trials"] == 2).all()
+    assert analysis.compare_sites(tmp_path, "macro_f1")["trials"].tolist() == [2] * 20
     federated = table[table["arm"] == "fedavg"]
     assert federated["mean"].mean() == pytest.approx(results.query("algorithm == 'fedavg'")["client_mean"].mean())
 

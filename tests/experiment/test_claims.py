@@ -93,6 +93,15 @@ def test_the_life_of_a_claim(contest, workers, tmp_path):
     assert not (out / "claims.csv").exists()
 
 
+def test_a_record_keeps_its_winners_when_a_method_outside_the_claims_is_renamed(contest, workers, tmp_path):
+    for label in ("idle", "spare"):
+        methods = [*STEPS, {"label": label, "client.epochs": 2}]
+        fs.sweep(contest, tmp_path / label, {"sweep.method": methods, "max_seeds": 5}, record=tmp_path / "record")
+    kept = pd.read_csv(tmp_path / "record/results.csv")
+    assert not workers.trained
+    assert kept[kept["chosen"]]["method"].value_counts().to_dict() == {"long": 6, "short": 6, "spare": 1}
+
+
 def test_seeds_can_be_added_later_and_a_record_keeps_the_claim(contest, workers, tmp_path):
     """The two methods are one, so each seed is trained once, and every difference is zero."""
     contest |= {"sweep": {"method": [{"label": "long"}, {"label": "short"}]}, "tune": None, "holdout": None}

@@ -1,6 +1,7 @@
 """The tables that compare methods: the main one, the paired differences, and what tuning chose."""
 
 import math
+from collections.abc import Callable
 
 import pandas as pd
 
@@ -86,14 +87,7 @@ def paired_table(study: Study, name: str = "paired") -> ReportTable | None:
     if not study.reference or study.is_sequential:
         return None
     score = study.metric
-    data = paired_differences(
-        study.runs,
-        study.settings,
-        score.column,
-        method=study.method,
-        reference=study.reference,
-        higher_is_better=score.higher_is_better,
-    )
+    data = _differences(study, paired_differences)
     if data.empty:
         return None
     entries = {labels: _difference_entry(score, row) for labels, row in keyed(data, study.rows + study.columns).items()}
@@ -120,14 +114,7 @@ def overall_table(study: Study) -> ReportTable | None:
     settings, score = study.groups(study.settings), study.metric
     if not study.reference or study.is_sequential or len(settings) < 2:
         return None
-    data = overall_differences(
-        study.runs,
-        study.settings,
-        score.column,
-        method=study.method,
-        reference=study.reference,
-        higher_is_better=score.higher_is_better,
-    )
+    data = _differences(study, overall_differences)
     if data.empty:
         return None
     body = [[TableCell(row[study.method]), _difference_entry(score, row)] for row in data.to_dict("records")]
@@ -181,6 +168,13 @@ def trials_caption(study: Study) -> str:
         )
     trials = study.runs["seed"].nunique() if "seed" in study.runs else 1
     return f"Mean ± sample standard deviation over {trials} trials." if trials > 1 else "One trial."
+
+
+def _differences(study: Study, compare: Callable[..., pd.DataFrame]) -> pd.DataFrame:
+    column, way = study.metric.column, study.metric.higher_is_better
+    return compare(
+        study.runs, study.settings, column, method=study.method, reference=study.reference, higher_is_better=way
+    )
 
 
 def _difference_entry(score: Score, row: Row) -> TableCell:

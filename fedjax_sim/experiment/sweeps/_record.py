@@ -164,8 +164,10 @@ class Record:
         self._write_results()
 
     def save(self) -> None:
-        """Write what `recognise` and `restate` have found."""
+        """Write what `recognise` and `restate` have found, and the winners of the grid as it now is."""
         if self._is_saved:
+            if self._grid.tuned and len(self._results) and not self._with_winners(self._results).equals(self._results):
+                self._write_results()
             return
         for name in _DETAILS.values():
             earlier = self._read(name)
