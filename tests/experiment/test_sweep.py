@@ -166,6 +166,12 @@ def test_a_run_has_the_same_bits_after_other_rates_and_mus_as_alone(config, tmp_
     )
 
 
+def test_a_sweep_over_rates_may_have_a_schedule(config, workers, tmp_path):
+    config["client"]["schedule"] = {"name": "linear_schedule", "end_value": 0.01, "transition_steps": 3}
+    table = fs.sweep(config | {"rounds": 2, "sweep": {"client.optimizer.learning_rate": [0.1, 0.2]}}, tmp_path)
+    assert table["loss"].nunique() == 2
+
+
 def test_a_dry_run_lists_and_times_the_cells_and_writes_nothing(config, workers, tmp_path):
     plan = fs.sweep(
         config | {"sweep": {"seed": [0], "rounds": [10, 20, 2000]}}, tmp_path / "out", workers=1, dry_run=True

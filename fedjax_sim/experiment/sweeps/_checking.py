@@ -93,7 +93,7 @@ def _keys(config: Config) -> tuple[str, str, str]:
     """For its method, its rate and its split, a text that is the same for configs that share it, but for the seed."""
     optimizer = config.client.optimizer
     if isinstance(optimizer.options.get("learning_rate"), int | float):
-        optimizer = NamedPart(optimizer.name, {**optimizer.options, "learning_rate": None})
+        optimizer = NamedPart(optimizer.name, {**optimizer.options, "learning_rate": "any"})
     method = replace(config, seed=0, client=replace(config.client, optimizer=optimizer))
     split = [
         config.data,
