@@ -12,12 +12,14 @@ import jinja2
 from fedjax_sim._errors import InputError
 from fedjax_sim._files import write_text
 from fedjax_sim.analysis._report import _claims, _clients, _comparison, _measures, _overview, _partition, _tuning
+from fedjax_sim.analysis._report._attacks import attacks_section
 from fedjax_sim.analysis._report._canvas import Plot
 from fedjax_sim.analysis._report._curves import curve_plots
 from fedjax_sim.analysis._report._formats import write_table
 from fedjax_sim.analysis._report._levels import level_plots
 from fedjax_sim.analysis._report._table import Paragraph, ReportTable
 from fedjax_sim.analysis._report._time import time_section
+from fedjax_sim.analysis._report._updates import updates_section
 from fedjax_sim.analysis._study import Study
 from fedjax_sim.analysis._style import save_figure, styled
 from fedjax_sim.analysis.curve import learning_curve
@@ -89,10 +91,12 @@ def _sections(study: Study) -> Iterator[tuple[str, Iterable[Part]]]:
 
     any_done = (study.runs["status"] == "done").any()
     yield "Simulated time", time_section(study)
+    yield "Attacks", attacks_section(study)
     yield "Is federating worth it?", _clients.sites_section(study)
     yield "Results", results()
     yield "Tuning", _tuning.tuning_section(study)
     yield "Convergence", convergence()
+    yield "The clients' updates", updates_section(study)
     yield "Communication and time", cost()
     yield "Partition and clients", clients()
 
