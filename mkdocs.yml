@@ -50,6 +50,7 @@ nav:
       - config.md
       - runs.md
       - sweeps.md
+      - claims.md
       - analysis.md
   - Data and models:
       - datasets.md
@@ -59,9 +60,12 @@ nav:
   - Algorithms:
       - choosing-an-algorithm.md
       - algorithms.md
+      - personalisation.md
+      - attacks.md
       - protocols.md
       - devices.md
       - extending.md
+      - writing-a-method.md
   - Background:
       - studies.md
       - speed.md
