@@ -4,6 +4,7 @@ Every recipe takes `local`, `protocol`, `selection`, `preaggregator`, `aggregato
 to replace that part. Give a selector or an aggregator its options with `functools.partial`.
 """
 
+from fedjax_sim.algorithms._cyclic import cyclic
 from fedjax_sim.algorithms._oort import oort
 from fedjax_sim.algorithms._properties import AggregatorProperties, check_aggregator
 from fedjax_sim.algorithms.aggregators import StatefulAggregator, TooFewUpdates, flatten, mean
@@ -102,6 +103,7 @@ __all__ = [
     "clip",
     "clustered",
     "cpow_d",
+    "cyclic",
     "dfedavg",
     "ditto",
     "everyone",

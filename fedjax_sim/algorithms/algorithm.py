@@ -51,6 +51,7 @@ class Algorithm(NamedTuple):
         check: `(optimizer, params) -> None`, raises `InputError` for a local optimiser that the method cannot use.
         frozen: `(layers) -> layers`, those that keep their initial values. They are neither sent nor stored.
         server_rule: what the server sends beside the model, and what it does after its step.
+        asked_weighting: the weighting, if it replaced the recipe's own. User-level privacy overrules only a recipe's.
     """
 
     local: LocalRule = LocalRule()
@@ -67,6 +68,7 @@ class Algorithm(NamedTuple):
     check: Callable[[optax.GradientTransformation, Any], None] | None = None
     frozen: ChooseLayers | None = None
     server_rule: ServerRule | None = None
+    asked_weighting: Weighting | None = None
 
     def replaces(self, part: str) -> bool:
         """Whether that part is other than FedAvg's."""
@@ -88,4 +90,4 @@ def with_parts(algorithm: Algorithm, **parts: Unpack[Parts]) -> Algorithm:
     asked = check_value(Weighting | None, parts.get("weighting"), "weighting")
     if asked or "aggregator" in changes:
         algorithm = algorithm._replace(weighting=weighting_of(algorithm.aggregator, asked) or algorithm.weighting)
-    return algorithm
+    return algorithm._replace(asked_weighting=algorithm.weighting) if asked else algorithm

@@ -7,6 +7,7 @@ from typing import Any
 from fedjax_sim._calling import TO_SELECTORS
 from fedjax_sim._errors import unknown
 from fedjax_sim._options import validate
+from fedjax_sim.algorithms._cyclic import cyclic
 from fedjax_sim.algorithms._oort import oort
 from fedjax_sim.algorithms.aggregators import mean
 from fedjax_sim.algorithms.attacks.backdoor import backdoor
@@ -86,11 +87,11 @@ ATTACKS = {"none": no_attack} | _by_name(
     *(ipm, alie, min_max, min_sum, fang_trim, fang_krum, backdoor),
 )
 PROTOCOLS = _by_name(synchronous, buffered, gossip, hierarchical, clustered)
-SELECTORS = {"all": everyone} | _by_name(uniform, poisson, by_size, pow_d, cpow_d, rpow_d, oort)
+SELECTORS = {"all": everyone} | _by_name(uniform, poisson, cyclic, by_size, pow_d, cpow_d, rpow_d, oort)
 
 
 def as_part(key: str, value: Any, catalogue: Mapping[str, Callable[..., Any]]) -> Any:
-    """`value` itself, or the built-in protocol or selector that it names as a config would."""
+    """`value` itself, or the built-in part that it names as a config would."""
     if not isinstance(value, str | Mapping):
         return value
     options = {"name": value} if isinstance(value, str) else dict(value)

@@ -113,7 +113,6 @@ class Client(Protocol):
         id: the client's number.
         size: its training rows.
         steps: its steps in one call of `train`.
-        share: its part of all training rows, n_k / N.
         weight: `share`, or 1 / K under uniform weighting.
         population: K, the number of clients.
         round: the current round, from 1.
@@ -125,13 +124,16 @@ class Client(Protocol):
     id: jax.Array
     size: jax.Array
     steps: jax.Array
-    share: jax.Array
     weight: jax.Array
     population: jax.Array
     round: jax.Array
     key: jax.Array
     optimizer: optax.GradientTransformation
     model: Model
+
+    @property
+    def share(self) -> jax.Array:
+        """Its part of all training rows, n_k / N."""
 
     @property
     def learning_rate(self) -> jax.Array:

@@ -66,6 +66,14 @@ def client_update(
     return _update(CLIENT, optimizer, gradient, state, params, offers)
 
 
+def private_update(
+    optimizer: optax.GradientTransformation, gradient: Tree, state: optax.OptState, params: Tree
+) -> Stepped:
+    """One step of DP-SGD. The optimiser is offered no loss and no second gradient, since those get no noise."""
+    who = f"under example privacy, which offers it no loss and no second gradient, {CLIENT}"
+    return _update(who, optimizer, gradient, state, params, [{}])
+
+
 def server_update(
     optimizer: optax.GradientTransformation,
     gradient: Tree,
