@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from fedjax_sim._errors import InputError
 
 if TYPE_CHECKING:
-    from fedjax_sim import algorithms, analysis, data, devices, kernels, models, partition
+    from fedjax_sim import algorithms, analysis, compression, data, devices, kernels, models, partition, privacy
     from fedjax_sim.algorithms import check_aggregator
+    from fedjax_sim.compression import check_compressor
     from fedjax_sim.engine import RoundInfo, Simulation, State
     from fedjax_sim.experiment.saved import Run, load_run, run
     from fedjax_sim.experiment.simulate import Result, simulate
@@ -27,12 +28,15 @@ __all__ = [
     "algorithms",
     "analysis",
     "check_aggregator",
+    "check_compressor",
+    "compression",
     "data",
     "devices",
     "kernels",
     "load_run",
     "models",
     "partition",
+    "privacy",
     "run",
     "simulate",
     "sweep",
@@ -43,6 +47,7 @@ _HOMES = {
     **dict.fromkeys(("Run", "load_run", "run"), "experiment.saved"),
     **dict.fromkeys(("Result", "simulate"), "experiment.simulate"),
     "check_aggregator": "algorithms",
+    "check_compressor": "compression",
     "sweep": "experiment.sweeps.sweep",
 }
 

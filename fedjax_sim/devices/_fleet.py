@@ -38,6 +38,11 @@ class Fleet:
     def __len__(self) -> int:
         return len(self.down)
 
+    @property
+    def is_always_on(self) -> bool:
+        """Whether it has no model of availability."""
+        return isinstance(self._presence, AlwaysOn)
+
     def duration(self, ids: ArrayLike, bytes_down: ArrayLike, rows: ArrayLike, bytes_up: ArrayLike) -> np.ndarray:
         """How long each job takes, and at least 1: a download, training on `rows` rows, and an upload.
 

@@ -37,6 +37,7 @@ class Federation:
         attack: Attack,
         class_weights: ClassWeights,
         seed: int,
+        size_cap: int | None,
     ) -> None:
         self.clients, data = clients, clients.data
         self._frozen = stages_of(model).frozen
@@ -48,7 +49,10 @@ class Federation:
             self.rows, self.sizes, self.names = np.sort(self.rows), np.array([len(self.rows)]), ("everyone",)
         self.starts = np.cumsum(self.sizes) - self.sizes
         self.shares = self.sizes / self.sizes.sum()
-        self.weights = self.shares if weighting == "size" else np.full(len(self.sizes), 1 / len(self.sizes))
+        counted = (
+            np.minimum(self.sizes, size_cap or self.sizes.max()) if weighting == "size" else np.ones(len(self.sizes))
+        )
+        self.weights = counted / counted.sum()
 
         self.attackers = np.zeros(len(clients), bool)
         if count := count_of(attack.fraction, len(clients)):

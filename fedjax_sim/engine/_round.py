@@ -19,6 +19,7 @@ from fedjax_sim.engine._round_log import RoundLog
 from fedjax_sim.engine._side_jobs import MEASURING, Measuring, plain_jobs
 from fedjax_sim.engine._state import RoundInfo, State
 from fedjax_sim.engine._stopwatch import Stopwatch
+from fedjax_sim.engine.channels._passage import Passage
 from fedjax_sim.engine.executor._batches import nonce
 from fedjax_sim.engine.executor._executor import Holdings
 from fedjax_sim.engine.executor._program import Memory, Results
@@ -42,7 +43,8 @@ class RoundUnderWay(Dispatch):
     """It gathers what the round changes, and never alters the state that it starts from."""
 
     def __init__(self, setup: "Setup", state: State, number: int) -> None:
-        super().__init__(setup.work, setup.sizes, setup.fleet, setup.seed, number, state.clock)
+        self._passage = Passage(setup, state.channels, number)
+        super().__init__(setup.work, setup.sizes, self._passage, setup.fleet, setup.seed, number, state.clock)
         self._setup, self._state = setup, state
         self.names, self.weights = setup.federation.names, setup.federation.weights
         self.epochs = None if setup.work.batching.steps else setup.work.batching.epochs
@@ -66,7 +68,9 @@ class RoundUnderWay(Dispatch):
             self._charge_probe(
                 ids, FORWARD_SHARE * (np.minimum(sizes, setup.work.batching.size) if one_batch else sizes)
             )
-            return setup.executor.losses(model, ids, self._holdings, round if one_batch else None)
+            return setup.executor.losses(
+                self._passage.as_received(model), ids, self._holdings, round if one_batch else None
+            )
 
         offered = {
             "available": self.on,
@@ -84,6 +88,7 @@ class RoundUnderWay(Dispatch):
         return cohort[self.on()[cohort]] if setup.fleet else cohort
 
     def send(self, clients: np.ndarray, model: Variables | Sequence[Variables], **options: Any) -> Jobs:
+        model = self._passage.as_received(model) if np.size(clients) else model
         if self._setup.executor.received is not None and self._message is None:
             clients = self._ids(clients)
             if len(cohort := clients[self.on()[clients]]):
@@ -97,8 +102,9 @@ class RoundUnderWay(Dispatch):
     def aggregate(
         self, model: Variables, jobs: Jobs, *, scale: np.ndarray | None = None, mix: bool = False
     ) -> Variables | None:
+        self._passage.require_plain_sum(scale is None and not mix)
         if not jobs.size:
-            return None
+            return self._passage.finish(model, None, jobs.client)
         server, scale = self._setup.server, None if scale is None else np.asarray(scale, np.float32)
         if self._setup.executor.summed:
             weights = server.weights(jobs.client) if scale is None else server.weights(jobs.client) * scale
@@ -115,13 +121,14 @@ class RoundUnderWay(Dispatch):
                 return None
         if self._setup.algorithm.server_rule:
             self._aggregated = model, uploads
-        return update
+        return self._passage.finish(model, update, jobs.client)
 
     def step(self, model: Variables, update: Variables | None) -> Variables:
         if not update:
             return model
         setup, clients = self._setup, self._cohort
-        stepped, optimizer, finite = setup.server.step(model, update, self._state.server, len(clients))
+        cohort = self._passage.expected_cohort or len(clients)
+        stepped, optimizer, finite = setup.server.step(model, update, self._state.server, cohort)
         attacked = setup.federation.attackers[clients].any()
         if not finite:
             raise Diverged(_faults.of_server(update, stepped, attacked))
@@ -131,6 +138,7 @@ class RoundUnderWay(Dispatch):
         return stepped
 
     def updates(self, jobs: Jobs) -> Variables:
+        self._passage.require_plain_sum(False)
         if not jobs.size:
             shapes = self._setup.shared(self._setup.network.shapes)
             return jax.tree.map(lambda leaf: np.zeros((0, *leaf.shape), np.float32), shapes)
@@ -158,7 +166,9 @@ class RoundUnderWay(Dispatch):
         model, rule = self._setup.shared(self._state.variables), self._setup.algorithm.server_rule
         with self._stopwatch, self._setup.mode():
             try:
-                yield rule.start(model, self._state.server_rule) if rule and rule.start else model
+                start = rule.start(model, self._state.server_rule) if rule and rule.start else model
+                self._passage.open(start)
+                yield start
             except (Diverged, Halt) as ending:
                 self._ending = ending
             except TooFewUpdates as error:  # for what a server rule averages
@@ -193,6 +203,7 @@ class RoundUnderWay(Dispatch):
             state = state._replace(last_squared_loss=updated(state.last_squared_loss, self._joined("squared_loss")))
         return state._replace(
             **self._desk.ledger._asdict(),
+            channels=self._passage.state,
             round=self.number,
             clock=int(self.clock),
             memories=state.memories | self._memories if self._memories else state.memories,
@@ -211,7 +222,7 @@ class RoundUnderWay(Dispatch):
             seconds=self._stopwatch.seconds,
             mb_down=0.0 if setup.algorithm.protocol.peer_to_peer else self.bytes_down / 1e6,
             mb_up=self.bytes_up / 1e6,
-            logs=self._log.entries(setup.federation.weights),
+            logs=self._log.entries(setup.federation.weights) | self._passage.logs(),
             clock=self.clock / MICROSECONDS if setup.fleet else None,
             jobs=self.job_log() if setup.fleet or setup.algorithm.protocol is not PLAIN else None,
             fault=str(ending) if isinstance(ending, Diverged) else None,
@@ -221,7 +232,8 @@ class RoundUnderWay(Dispatch):
     @property
     def _holdings(self) -> Holdings:
         memories = collections.ChainMap(self._memories, self._state.memories)
-        return Holdings(self._state.variables, self._desk.ledger.total, memories, self._setup.fresh, self._message)
+        variables, total, fresh = self._state.variables, self._desk.ledger.total, self._setup.fresh
+        return Holdings(variables, total, memories, fresh, self._message, self._passage.dials)
 
     @property
     def _cohort(self) -> np.ndarray:
@@ -231,8 +243,9 @@ class RoundUnderWay(Dispatch):
         return np.concatenate([np.zeros(0, np.float32), *(getattr(results, field) for _, results in self._trained)])
 
     def _train(self, jobs: Jobs, weights: np.ndarray | None) -> Uploads:
-        """What an attacker sends is the aggregator's problem. An honest client's NaN is the run's."""
+        """What an attacker sends is the aggregator's problem. An honest client's NaN is usually the run's."""
         own_nonce = nonce(self.number, len(self._trained))
+        self._passage.charge(jobs)
         results, memories = self._setup.executor.train(jobs, self._holdings, weights)
         self._end(jobs, "accepted")
         self._memories |= memories
@@ -240,7 +253,9 @@ class RoundUnderWay(Dispatch):
         self._log.begin(jobs.client)
         if results.moved is not None:
             self._log.add_movement(results.squared_move, results.moved)
-        if (failed := ~(results.finite | self._setup.federation.attackers[jobs.client])).any():
+        self._passage.note(results.norm)
+        failed = ~(results.finite | self._setup.federation.attackers[jobs.client])
+        if failed.any() and not self._passage.zeroes_failures:
             update = (
                 jax.tree.map(lambda rows: rows[failed.argmax()], results.update) if weights is None else results.update
             )
@@ -250,7 +265,9 @@ class RoundUnderWay(Dispatch):
 
     def _receive(self, model: Variables, jobs: Jobs) -> Uploads:
         """Train `jobs`, and take in what they send with a row for each."""
-        uploads = self._desk.receive(model, self._train(jobs, None))
+        honest = self._train(jobs, None)
+        uploads = self._desk.receive(model, honest)
+        uploads = uploads._replace(updates=self._passage.receive(honest.updates, uploads.updates, jobs))
         self._desk.add_tallies(model, uploads)
         return uploads
 

@@ -15,6 +15,7 @@ from fedjax_sim.algorithms import Algorithm, Attack
 from fedjax_sim.algorithms.local_rule import Variables
 from fedjax_sim.algorithms.optimizers import as_transformation
 from fedjax_sim.algorithms.tree_leaves import to_host
+from fedjax_sim.compression import Compressor
 from fedjax_sim.devices import Devices, Fleet, as_devices
 from fedjax_sim.engine import _checks, _rehearsal
 from fedjax_sim.engine._federation import Federation
@@ -22,10 +23,13 @@ from fedjax_sim.engine._round import RoundUnderWay
 from fedjax_sim.engine._side_jobs import SideJobs
 from fedjax_sim.engine._state import State
 from fedjax_sim.engine.budget import require_memory
+from fedjax_sim.engine.channels import _choosing
+from fedjax_sim.engine.channels._channels import Channels
 from fedjax_sim.engine.compiling import scope_of
 from fedjax_sim.engine.executor._batches import Batching, require_countable
 from fedjax_sim.engine.executor._executor import Executor
 from fedjax_sim.engine.executor._groups import Grouping, Width, lane_bytes
+from fedjax_sim.engine.executor._private_step import PrivateTraining
 from fedjax_sim.engine.executor._program import BeforeOptimizer, Memory, Program
 from fedjax_sim.engine.executor._store import ClassWeights
 from fedjax_sim.engine.executor.threads import cores
@@ -40,6 +44,8 @@ from fedjax_sim.engine.task.objective import objective_for
 from fedjax_sim.models.eager import cached_eagerly
 from fedjax_sim.models.network import Network
 from fedjax_sim.partition import Clients
+from fedjax_sim.privacy import Privacy
+from fedjax_sim.privacy.known_rules import personal_calls_of
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,10 @@ class Settings:
     keep_optimizer: bool
     class_weights: ClassWeights
     devices: Any
+    privacy: Privacy | None
+    compression: Compressor | None
+    downlink: Compressor | None
+    rounds: int | None
     attack: Attack
     initial_variables: Any
     metrics: Mapping[str, Callable[..., Any]]
@@ -86,6 +96,7 @@ class Setup:
     fleet: Fleet | None
     sizes: Sizes
     given: Variables | None  # the initial variables, unless they are to be drawn
+    channels: Channels = field(default_factory=Channels)
     _loaded: bool = field(default=False, init=False)
     _warned: bool = field(default=False, init=False)
 
@@ -120,7 +131,7 @@ class Setup:
             return np.ones(len(clients))
         rows = self.work.rows(clients, np.zeros_like(clients))
         return (
-            self.fleet.duration(clients, sizes.model + sizes.more_down, rows, sizes.model + sizes.more_up)
+            self.fleet.duration(clients, sizes.model + sizes.more_down, rows, sizes.update + sizes.more_up)
             / MICROSECONDS
         )
 
@@ -156,6 +167,7 @@ class Setup:
             last_round=np.zeros(count, np.int32),
             last_loss=unseen,
             last_squared_loss=unseen,
+            channels=self.channels.init(model, count),
         )
         return state._replace(protocol=self.algorithm.protocol.init(RoundUnderWay(self, state, 0), model))
 
@@ -182,10 +194,14 @@ class Setup:
 
 def assemble(clients: Clients, model: Any, algorithm: Algorithm, settings: Settings) -> Setup:
     _checks.check_arguments(clients, algorithm, settings)
-    algorithm, seed = algorithm._replace(server=as_transformation(algorithm.server)), settings.seed
+    privacy, seed = settings.privacy, settings.seed
+    algorithm = _choosing.weighted_for(privacy, algorithm._replace(server=as_transformation(algorithm.server)))
     threads = 1 if settings.debug else settings.threads if isinstance(settings.threads, int) else cores()
     pooled = algorithm.baseline == "pooled"  # one client that holds every row, does everyone's work, and sends nothing
-    federation = Federation(clients, model, pooled, algorithm.weighting, settings.attack, settings.class_weights, seed)
+    cap = privacy.size_cap if privacy else None
+    federation = Federation(
+        clients, model, pooled, algorithm.weighting, settings.attack, settings.class_weights, seed, cap
+    )
     selector = CheckedSelector(algorithm.selection, federation.sizes, seed)
     program = _program(federation, model, algorithm, settings, "last_squared_loss" in selector.asks)
     network, batching = program.objective.network, _batching(federation, settings)
@@ -198,15 +214,20 @@ def assemble(clients: Clients, model: Any, algorithm: Algorithm, settings: Setti
         convolutional=network.convolutional,
     )
     summed = not (needs_stack(algorithm, settings.attack) or algorithm.protocol.peer_to_peer)
+    shared = program.shared(network.shapes)
+    _choosing.require_messages(settings, algorithm, shared)
+    encoded = _choosing.upload_bytes(settings.compression, shared)
+    program = program._replace(uplink=_choosing.uplink_of(settings, summed))
     side_jobs = SideJobs(program, federation, batching, grouping, threads, seed)
     server = Server(algorithm, program, federation, side_jobs, seed)
     received = _rehearsal.broadcast_shapes(server, _usual_cohort(grouping, selector))
-    executor = Executor(program, federation, batching, grouping, summed, threads, seed, received)
+    dials = _choosing.made_up_dials(privacy, len(federation.sizes))
+    executor = Executor(program, federation, batching, grouping, summed, threads, seed, received, dials)
     evaluator = Evaluator(program.objective, federation, settings.metrics, threads, settings.positive_class)
     devices = Devices() if settings.devices is None and algorithm.protocol.needs_clock else settings.devices
     reported_losses = len({"last_loss", "last_squared_loss"} & set(selector.asks))
     given = settings.initial_variables
-    return Setup(
+    setup = Setup(
         settings,
         model,
         algorithm,
@@ -218,9 +239,12 @@ def assemble(clients: Clients, model: Any, algorithm: Algorithm, settings: Setti
         evaluator,
         FurtherSets(program.objective, federation, settings.test_sets, evaluator.main, threads),
         fleet=None if devices is None else as_devices(devices).fleet(clients, seed),
-        sizes=Sizes() if pooled else Sizes.of(executor.shapes, received, reported_losses),
+        sizes=Sizes() if pooled else Sizes.of(executor.shapes, received, reported_losses, encoded),
         given=None if given is None else _checks.fitting(given, network.shapes),
     )
+    setup.channels = _choosing.compressed(setup)
+    setup.channels = _choosing.with_privacy(setup)
+    return setup
 
 
 def _usual_cohort(grouping: Grouping, selector: CheckedSelector) -> np.ndarray:
@@ -229,7 +253,9 @@ def _usual_cohort(grouping: Grouping, selector: CheckedSelector) -> np.ndarray:
 
 def _program(federation: Federation, model: Any, algorithm: Algorithm, settings: Settings, squares: bool) -> Program:
     optimizer = settings.optimizer if callable(settings.optimizer) else as_transformation(settings.optimizer)
-    scope = scope_of([settings.loss, optimizer, algorithm.local, algorithm.server, algorithm.server_rule])
+    compressors = [compressor.function for compressor in (settings.compression, settings.downlink) if compressor]
+    scope = scope_of([settings.loss, optimizer, algorithm.local, algorithm.server, algorithm.server_rule, compressors])
+    is_dp_sgd = settings.privacy and settings.privacy.kind == "example"
     objective = objective_for(federation, model, settings.loss, settings.kernel, scope)
     private, frozen = (
         choose(objective.network.layers) if choose else () for choose in (algorithm.private, algorithm.frozen)
@@ -246,6 +272,7 @@ def _program(federation: Federation, model: Any, algorithm: Algorithm, settings:
         fixed_steps=bool(settings.steps),
         measures_squared_loss=squares,
         measures_movement=settings.diagnostics,
+        private_training=PrivateTraining(personal_calls_of(algorithm.local)) if is_dp_sgd else None,
     )
     for round in (1, 2) if algorithm.check else ():  # a warm-up's rate is 0 in round 1, where all optimisers look alike
         algorithm.check(program.full_optimizer(round), objective.network.shapes["params"])  # type: ignore[misc]

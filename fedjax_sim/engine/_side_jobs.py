@@ -91,7 +91,12 @@ class SideJobs:
 
     def _running(self, rule: LocalRule) -> Program:
         return self.program._replace(
-            rule=rule, keep_optimizer=False, measures_squared_loss=False, measures_movement=False
+            rule=rule,
+            keep_optimizer=False,
+            measures_squared_loss=False,
+            measures_movement=False,
+            uplink=(),
+            private_training=None,
         )
 
     def _measuring(self, function: Measuring) -> Executor:
@@ -109,9 +114,9 @@ def plain_jobs(clients: np.ndarray, model: Variables, round: int, repeat: int) -
 
 
 def without_optimizers(held: Holdings, clients: np.ndarray) -> Holdings:
-    """What these clients hold, for a job that starts its optimiser afresh and is sent no broadcast."""
-    memories = {client: held.memory_of(client)._replace(optimizers=()) for client in clients.tolist()}
-    return Holdings(held.variables, held.total, memories, held.fresh._replace(optimizers=()))
+    """What these clients hold, for a job that starts its optimiser afresh, is sent no broadcast and has no channels."""
+    memories = {client: held.memory_of(client)._replace(optimizers=(), uplink=None) for client in clients.tolist()}
+    return Holdings(held.variables, held.total, memories, held.fresh._replace(optimizers=(), uplink=None))
 
 
 def _reporting(function: Callable[..., Tree], client: Client, w: Variables, memory: Tree, total: Tree) -> Outcome:

@@ -13,12 +13,17 @@ from fedjax_sim.algorithms import Algorithm, Attack
 from fedjax_sim.algorithms.algorithm import with_parts
 from fedjax_sim.algorithms.catalogue import PROTOCOLS, SELECTORS, as_part
 from fedjax_sim.algorithms.local_rule import Variables
+from fedjax_sim.compression.catalogue import as_compressor
 from fedjax_sim.engine._checks import check_setup
 from fedjax_sim.engine._personal import PersonalModels
 from fedjax_sim.engine._round import RoundUnderWay
 from fedjax_sim.engine._setup import Settings, assemble
 from fedjax_sim.engine._state import RoundInfo, State
+from fedjax_sim.engine.executor._client import poisson_key, training_words
+from fedjax_sim.engine.executor._private_step import PoissonBatches
 from fedjax_sim.partition import Clients
+from fedjax_sim.privacy import Audit
+from fedjax_sim.privacy.catalogue import as_privacy
 
 _ADAM = optax.adam(1e-3, eps=1e-7)
 
@@ -35,6 +40,10 @@ class Simulation:
         protocol: in place of the algorithm's, such as `algorithms.buffered()`; or as a config would name it.
         selection: likewise.
         devices: turns on the simulated clock: a `devices.Devices`, or a mapping of its arguments.
+        privacy: from `fedjax_sim.privacy`, such as `privacy.central(clip=1, epsilon=8)`; or as a config would name it.
+        compression: of the clients' updates: from `fedjax_sim.compression`, a function, or as a config would name it.
+        downlink: likewise, of the model that the server sends.
+        rounds: how many will be played. Only a target ε and correlated noise need to know, and then allow no more.
         optimizer: the clients' Optax optimiser, or a function from the round (1, 2, ...) to one.
         epochs: passes over a client's rows in a round; 1 by default.
         steps: a fixed number of local steps, in place of `epochs`.
@@ -67,6 +76,10 @@ class Simulation:
         protocol: Any = None,
         selection: Any = None,
         devices: Any = None,
+        privacy: Any = None,
+        compression: Any = None,
+        downlink: Any = None,
+        rounds: Count | None = None,
         optimizer: Any = _ADAM,
         epochs: Count | None = None,
         steps: Count | None = None,
@@ -103,6 +116,10 @@ class Simulation:
             keep_optimizer=keep_optimizer,
             class_weights=class_weights,
             devices=devices,
+            privacy=as_privacy(privacy),
+            compression=as_compressor("compression", compression),
+            downlink=as_compressor("downlink", downlink),
+            rounds=rounds,
             attack=Attack(0) if attack is None else attack,
             initial_variables=initial_variables,
             metrics=metrics or {},
@@ -140,7 +157,24 @@ class Simulation:
         return round.next_state(), round.info()
 
     def evaluate(self, state: State) -> dict[str, float]:
-        """The scores of a row of the history: on the test set, and with `val_` on the validation rows."""
+        """The scores of a row of the history: on the test set, and with `val_` on the validation rows; and any ε."""
+        scores = self._scores(state) | self.setup.channels.spent(state.round, state.channels)
+        if audit := self._audit(state):
+            scores |= {"audit_estimate": audit.estimate, "audit_lower_bound": audit.lower_bound}
+        return scores
+
+    def privacy(self, state: State) -> dict[str, Any] | None:
+        """The guarantee so far, what it does not cover and any audit, as summary.json has them. None without one."""
+        summary, audit = self.setup.channels.summary(state.round, state.channels.sums), self._audit(state)
+        return summary and summary | {"audit": audit and audit._asdict()}
+
+    def _audit(self, state: State) -> Audit | None:
+        setup = self.setup
+        if setup.channels.canaries is None:
+            return None
+        return setup.channels.audit(setup.shared(setup.initial), setup.shared(state.variables))
+
+    def _scores(self, state: State) -> dict[str, float]:
         evaluator, further = self.setup.evaluator, self.setup.further_sets
         with self.setup.mode():
             if self.setup.personalised:
@@ -168,5 +202,10 @@ class Simulation:
     def batches(self, round: int, client: int) -> list[np.ndarray]:
         """The training rows of each local step that `client` takes in `round`, for checking another implementation."""
         ids, federation, batching = np.array([client]), self.setup.federation, self.setup.executor.batching
-        plan = batching.plan(self.setup.seed, round, ids, federation.sizes[ids], federation.sizes[client])[0]
+        size, seed = federation.sizes[client], self.setup.seed
+        plan = list(batching.plan(seed, round, ids, federation.sizes[ids], size)[0])
+        if training := self.setup.executor.program.private_training:
+            key = poisson_key(training_words(seed, round, 0), client, len(training.personal_calls))
+            drawn = PoissonBatches.of(key, size, batching.size, self.setup.network.shapes["params"])
+            plan = [drawn.whole(step) for step in range(len(plan))]
         return [federation.rows[federation.starts[client] + batch[batch >= 0]] for batch in plan]

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedjax_sim.algorithms.local_rule import Tree, Variables
+from fedjax_sim.engine.channels._channels import ChannelState
 from fedjax_sim.engine.executor._program import Memory
 
 
@@ -24,11 +25,12 @@ class State(NamedTuple):
         total: the running sum of the local rule's tallies, such as SCAFFOLD's server control.
         tallies: under a defence, each client's part of that sum.
         memories: by client id, for those that have trained: `.rule` (the local rule's memory), `.private` (the
-            layers that it keeps) and `.optimizers`.
+            layers that it keeps), `.optimizers` and `.uplink` (a compressor's feedback).
         selected: (K,) how many of each client's jobs have been accepted.
         last_round: (K,) the round of the last of them; 0 before the first.
         last_loss: (K,) its training loss; infinite before the first.
         last_squared_loss: (K,) the mean of its rows' squared losses, if the selector asks for that.
+        channels: what the server keeps for privacy and compression, such as the clipping norm.
     """
 
     round: int
@@ -47,6 +49,7 @@ class State(NamedTuple):
     last_round: np.ndarray
     last_loss: np.ndarray
     last_squared_loss: np.ndarray
+    channels: ChannelState = ChannelState()
 
 
 class RoundInfo(NamedTuple):

@@ -42,7 +42,8 @@ def require_memory(
     stack += 8 * (len(cohort) * count(shapes.report) + setup.side_jobs.most_measured)
     in_flight = min(setup.algorithm.protocol.models_in_flight, len(sizes)) * setup.sizes.model
     parts = jax.tree.leaves(
-        state and (state.protocol, state.preaggregator, state.aggregator, state.server_rule, state.tallies)
+        state
+        and (state.protocol, state.preaggregator, state.aggregator, state.server_rule, state.tallies, state.channels)
     )
     states = 3 * sum(getattr(leaf, "nbytes", 0) for leaf in parts)  # the old one, the new one, and one at work
     needs = {

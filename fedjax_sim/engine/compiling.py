@@ -17,16 +17,18 @@ SMALL_VALUES = 1 << 19  # input values in all; below this, compilation is most o
 _QUICK = {"xla_cpu_use_fusion_emitters": False}
 # Where the cores are busy with other calls, handing half of a loop to another thread only adds a wait.
 _SERIAL = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+# XLA keeps to 256-bit vectors unless it is told otherwise. A processor without wider ones is not affected.
+_WIDE = {"xla_cpu_prefer_vector_width": 512}
 
 
 def jit(function: Any, quick: bool, alone: bool = False) -> Any:
     """`alone` says that no other call runs at the same time."""
-    wanted: dict[str, Any] = {**({} if alone else _SERIAL), **(_QUICK if quick else {})}
+    wanted: dict[str, Any] = {**_WIDE, **({} if alone else _SERIAL), **(_QUICK if quick else {})}
     return jax.jit(function, compiler_options={name: value for name, value in wanted.items() if _accepted(name, value)})
 
 
 @functools.cache
-def _accepted(name: str, value: str | bool) -> bool:
+def _accepted(name: str, value: Any) -> bool:
     """Whether this release of XLA still has the option."""
     try:
         jax.jit(lambda x: x).lower(np.float32(0)).compile({name: value})

@@ -36,6 +36,9 @@ class FineTuning:
             initial_variables=None,
             test_sets={},
             diagnostics=False,
+            privacy=None,
+            compression=None,
+            downlink=None,
         )
         algorithm = local()._replace(frozen=body_layers) if head_only and len(run.network.layers) > 1 else local()
         self._setup = setup = assemble(run.federation.clients, run.model, algorithm, alone)

@@ -134,6 +134,9 @@ class Config(FederationConfig):
     callback: NamedPart | None = None
     weighting: Literal["size", "uniform"] | None = None
     devices: DevicesConfig | None = None
+    privacy: NamedPart | None = None
+    compression: NamedPart | None = None
+    downlink: NamedPart | None = None
     client: ClientConfig = ClientConfig()
     rounds: Count
     evaluation: EvaluationConfig = EvaluationConfig()

@@ -15,10 +15,11 @@ from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms import Algorithm, Attack, LocalRule
 from fedjax_sim.algorithms.algorithm import Weighting, with_parts
 from fedjax_sim.algorithms.numbers import Maker, at_rate
+from fedjax_sim.compression import Compressor
 from fedjax_sim.data import Dataset
 from fedjax_sim.experiment import _optax, plugin_code
 from fedjax_sim.experiment._config import ClientConfig, DevicesConfig, NamedPart, as_plain
-from fedjax_sim.experiment.sections import NESTED_QUANTITY, look_up
+from fedjax_sim.experiment.sections import COMPRESSOR_SETTINGS, NESTED_QUANTITY, look_up
 
 
 class _Options(dict[str, Any]):
@@ -78,6 +79,14 @@ def attack(named: NamedPart, folder: Path) -> Attack:
     if found.form == "function":
         return Attack(found.options.pop("fraction"), functools.partial(found.code, **found.options))
     return part("attack", named, folder)
+
+
+def compressor(key: str, named: NamedPart, folder: Path) -> Any:
+    found = look_up(key, named, folder)
+    if found.form != "function":
+        return part(key, named, folder)
+    settings = {name: found.options.pop(name) for name in COMPRESSOR_SETTINGS if name in found.options}
+    return Compressor(Maker(found.code, found.options), **settings)
 
 
 def test_sets(listed: Sequence[NamedPart], folder: Path, data: Dataset) -> dict[str, Any]:

@@ -48,7 +48,7 @@ class Training:
         **settings: Any,
     ) -> None:
         validate(Simulation, settings, "simulate", supplied=("clients", "model", "algorithm"))
-        self.simulation = Simulation(clients, model, algorithm, **settings)
+        self.simulation = Simulation(clients, model, algorithm, rounds=rounds, **settings)
         setup = self.simulation.setup
         require_memory(setup, setup.usual_cohort, rounds, best_age=(patience or 0) * evaluate_every)
         if patience and (clients.validation is None or not clients.validation.any()):
@@ -102,6 +102,11 @@ class Training:
 
     def resumed(self, state: State, best: State | None, log: list[Entry], halted: str | None) -> Progress:
         """The run as a checkpoint left it."""
+        if (planned := state.channels.rounds) and planned != self.rounds:
+            raise InputError(
+                f"rounds was {planned} and is now {self.rounds}, but this run's noise was set for its length, by "
+                "privacy.epsilon or `noise: blt`. Choose another --out"
+            )
         if state.round % self._every and state.round != self.rounds and not halted:
             # It was scored only for being the last round, which it no longer is.
             scores = self._score_names(log[0].row)
@@ -135,17 +140,36 @@ class Training:
             return None
         return durability(progress.history(), attack.stop)._asdict()
 
+    def privacy(self, progress: Progress, audited: bool) -> dict[str, Any] | None:
+        """That of the last state, whichever is kept, since every round that was played has been paid for."""
+        state, simulation = progress.state, self.simulation
+        unaudited = simulation.setup.channels.summary
+        return self._with_stopping(
+            simulation.privacy(state) if audited else unaudited(state.round, state.channels.sums)
+        )
+
+    def planned_privacy(self) -> dict[str, Any] | None:
+        """The most that the whole run can spend."""
+        return self._with_stopping(self.simulation.setup.channels.summary(self.rounds, None))
+
     def client_table(self, progress: Progress, scored: bool) -> pd.DataFrame:
         """The rows of clients.csv."""
         state, table = self.kept(progress), client_table(self.clients)
         table["selected"] = np.broadcast_to(state.selected, len(table))  # pooled training counts as one client
         table["attacker"] = self.simulation.attackers
+        for name, values in self.simulation.setup.channels.spent_by_client(progress.state.channels).items():
+            table[name] = np.broadcast_to(values, len(table))
         if scored:
             table = table.join(self.simulation.evaluate_clients(state))
         if scored and self.finetuning:
             table = table.join(self.finetuning.scores(state.variables).add_prefix("finetuned_"))
         first = ["client", "name", "size", "selected", "attacker", *([self.main] if scored else [])]
         return table[first + [column for column in table if column not in first]]
+
+    def _with_stopping(self, privacy: dict[str, Any] | None) -> dict[str, Any] | None:
+        if privacy and self._patience:
+            privacy["not_covered"].append("early stopping, which reads the validation rows")
+        return privacy
 
     def _evaluate(self, state: State) -> dict[str, float]:
         scores = self.simulation.evaluate(state)

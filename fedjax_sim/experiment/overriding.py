@@ -11,6 +11,7 @@ from fedjax_sim.experiment.sections import SECTIONS
 
 # Setting one of a pair clears the other.
 _EXCLUSIVE = {"partition.alpha": "hd", "partition.hd": "alpha", "client.epochs": "steps", "client.steps": "epochs"}
+_EXCLUSIVE |= {"privacy.epsilon": "noise_multiplier", "privacy.noise_multiplier": "epsilon"}
 
 
 def parse(arguments: Iterable[str]) -> dict[str, Any]:

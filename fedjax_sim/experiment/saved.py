@@ -139,7 +139,7 @@ class Run:
         """
         sizes, personal = self.clients["size"].to_numpy(), self._algorithm.local.personal
         needs_rows = self._algorithm.protocol.models_for or (personal and "client" in TO_PERSONAL.asked_by(personal, 2))
-        unneeded = ["initial_weights", "initial_client", "early_stopping", "callback", "devices"]
+        unneeded = ["initial_weights", "initial_client", "early_stopping", "callback", "devices", "privacy"]
         unneeded += ["evaluation", "preaggregator", "aggregator", *([] if needs_rows else ["attack"])]
         config = resolve(self.config | dict.fromkeys(unneeded), self.path)
         simulation = Builder().training(config, None if needs_rows else blank_clients(self._data, sizes)).simulation

@@ -93,6 +93,8 @@ class Section:
 DEVICE_QUANTITIES = tuple(f"devices.{name}" for name in ("seconds_per_row", "down", "up", "latency", "drop_rate"))
 NESTED_QUANTITY = "devices.drop_rate"  # stands for any option that takes a quantity, as `bernoulli`'s rate does
 OF_OPTAX = ("server", "client.optimizer", "client.schedule")
+COMPRESSING = ("compression", "downlink")
+COMPRESSOR_SETTINGS = ("feedback", "per_array")
 SECTIONS = {
     "data": Section("data.catalogue:SOURCES"),
     "partition": Section("partition.catalogue:PARTITIONERS", ("data",), has_factories=False),
@@ -107,6 +109,8 @@ SECTIONS = {
     "aggregator": Section("algorithms.catalogue:AGGREGATORS", ("updates", "weights"), TO_AGGREGATORS),
     "server": Section("experiment._optax:SERVERS"),
     "attack": Section("algorithms.catalogue:ATTACKS", ("updates", "malicious", "key"), TO_ATTACKS),
+    "privacy": Section("privacy.catalogue:KINDS"),
+    **dict.fromkeys(COMPRESSING, Section("compression.catalogue:COMPRESSORS", ("x", "key"))),
     "client.optimizer": Section("experiment._optax:OPTIMIZERS"),
     "client.schedule": Section("experiment._optax:SCHEDULES", ("round",), has_factories=False),
     "client.loss": Section("engine.task.objective:LOSSES", ("outputs", "labels")),
@@ -165,6 +169,8 @@ def look_up(key: str, part: NamedPart, folder: Path) -> Found:
         check_names(code, options, key, also=common)
     elif key == "attack" and is_part:  # a plain function knows nothing of how many attack
         shared = {"fraction": check_value(Probability, options.pop("fraction", 0.2), "attack.fraction")}
+    elif key in COMPRESSING and is_part:  # nor does it know of feedback
+        shared = {name: options.pop(name) for name in COMPRESSOR_SETTINGS if name in options}
     elif key == "evaluation.test_sets":
         if "label" not in options:
             raise InputError(f"{key}: each test set needs a label, which starts the names of its columns")

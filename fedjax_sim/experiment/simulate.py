@@ -62,6 +62,11 @@ class Result:
         """For how many `rounds` an attack's success outlived its stop, and whether `at_least`; None if it had none."""
         return self._training.durability(self._progress)
 
+    @functools.cached_property
+    def privacy(self) -> dict[str, Any] | None:
+        """The guarantee, what it does not cover and any audit, as summary.json has them; None without `privacy`."""
+        return self._training.privacy(self._progress, audited=True)
+
     def __repr__(self) -> str:
         return f"Result({self.status}, {describe(self._progress, self._training.rounds)})"
 

@@ -21,6 +21,7 @@ ROUNDS = "rounds"
 _PROBLEM = ("data", "partition", "corrupt", "holdout", "attack", "devices", "seed")
 _NO_CONDITION = ("rounds", "engine", "callback", "plugin_folder", "written_in")
 _ALSO_SETS = {"partition": "data.split_by", "client.epochs": "client.steps", "client.steps": "client.epochs"}
+_ALSO_SETS |= {"privacy.epsilon": "privacy.noise_multiplier", "privacy.noise_multiplier": "privacy.epsilon"}
 _PLUG_IN = "plug-in "
 
 

@@ -40,7 +40,7 @@ def test_the_manual_has_a_row_for_every_key_of_the_schema():
         heading, _, *rows = (line.split("|")[1].strip(" `") for line in table.splitlines())
         if heading == "Key" or heading.endswith("."):
             documented |= {heading.removeprefix("Key") + key for row in rows for key in re.split("`.*?`", row)}
-    assert documented - {"sweep", "tune", "extends"} == set(keys(Config))
+    assert documented - {"sweep", "tune", "claims", "max_seeds", "extends"} == set(keys(Config))
 
 
 @pytest.mark.parametrize(

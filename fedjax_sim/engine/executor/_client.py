@@ -8,16 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from flax.core.tracers import current_trace
 
+from fedjax_sim import _random
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms import optimizers
 from fedjax_sim.algorithms.displacement import displacement
 from fedjax_sim.algorithms.local_rule import Fit, Loss, Penalty, Tree, Variables
 from fedjax_sim.algorithms.model import Model
 from fedjax_sim.engine.executor._augment import augment
-from fedjax_sim.engine.executor._batches import require_countable
+from fedjax_sim.engine.executor._batches import nonce, require_countable
 from fedjax_sim.engine.executor._loop import Loop, run_loop
 from fedjax_sim.engine.executor._passes import FORWARD, ROUNDING, TRAINING, Meter, Pass, Passes
+from fedjax_sim.engine.executor._private_step import PoissonBatches, PrivateGradient
 from fedjax_sim.engine.executor._step import Goal, TracedBatch
 from fedjax_sim.engine.executor._store import Store
 from fedjax_sim.engine.task.model_view import ModelView
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
 Array = Any  # NumPy on the way in, traced within the call, a bare shape for a dry trace
 
 _OPTIMIZER_STREAM = 2**31  # of the training key; the steps have those below it
+_UPLINK_STREAM, _POISSON_STREAM = 2**31, 2**31 + 1  # of the job's key, whose first two go to the rule and to training
 
 
 class Lane(NamedTuple):
@@ -56,6 +60,26 @@ class Common(NamedTuple):
     key: Array  # raw words
     population: Array
     received: Tree  # what the server broadcast
+    dials: Any  # those of a private run
+
+
+def training_words(seed: int, round: int, repeat: int) -> np.ndarray:
+    """The raw key of the jobs that have this round and repeat."""
+    return _random.key_words(seed, "training", *nonce(round, repeat))
+
+
+def sender_key(words: Array, client: Array) -> jax.Array:
+    """That of a job's channels."""
+    return jax.random.fold_in(_job_key(words, client), _UPLINK_STREAM)
+
+
+def poisson_key(words: Array, client: Array, call: int) -> jax.Array:
+    """That of the batches and the noise in one of a job's calls of `train`, under DP-SGD."""
+    return jax.random.fold_in(_job_key(words, client), _POISSON_STREAM + call)
+
+
+def _job_key(words: Array, client: Array) -> jax.Array:
+    return jax.random.fold_in(jax.random.wrap_key_data(words, impl="threefry2x32"), client)
 
 
 Sampler = Callable[[jax.Array], jax.Array]
@@ -75,19 +99,22 @@ class TracedClient:
         lane: Lane,
         room: int,
     ) -> None:
-        self._program, self._kept, self._received = program, kept, common.received
+        self._program, self._kept, self._common, self._trace = program, kept, common, current_trace()
         self._variables, self._store, self._lane, self._room = variables, store, lane, room
         self._plain = Goal(program.objective, store.class_weights)
-        self.id, self.size, self.steps = lane.id, lane.size, lane.steps
-        self.share, self.weight = lane.share, lane.weight
+        self.id, self.size, self.steps, self.weight = lane.id, lane.size, lane.steps, lane.weight
         self.round, self.population = common.round, common.population
         self.optimizer = program.full_optimizer(common.round)
         self.model: Model = ModelView(program.objective)
-        own = jax.random.fold_in(jax.random.wrap_key_data(common.key, impl="threefry2x32"), lane.id)
-        self.key, self._training_key = jax.random.split(own)
+        self.key, self._training_key = jax.random.split(_job_key(common.key, lane.id))
         self.optimizer_states: list[optax.OptState] = []
         self.squared_losses: list[tuple[Fit, jax.Array]] = []  # if the program measures them
         self.passes = Passes()
+
+    @property
+    def share(self) -> jax.Array:
+        self._reads("share")
+        return self._lane.share
 
     @property
     def learning_rate(self) -> jax.Array:
@@ -95,11 +122,11 @@ class TracedClient:
 
     @property
     def received(self) -> Tree:
-        if self._received is None:
+        if self._common.received is None:
             raise InputError(
                 "this local rule reads client.received, which needs an algorithm whose server_rule has a broadcast"
             )
-        return self._received
+        return self._common.received
 
     def train(
         self,
@@ -125,13 +152,15 @@ class TracedClient:
             )
         count, shuffled = self._schedule(epochs, steps)
 
+        def rows_at(variables: Variables, planned: jax.Array, augment_key: jax.Array) -> TracedBatch:
+            batch, positions = self._batch(goal, variables, planned)
+            inputs = augment(batch.inputs, augment_key, self._program.augmentation)
+            return replace(batch, inputs=inputs, rows=jax.tree.map(lambda table: table[positions], per_example))
+
         def batch_at(i: jax.Array, variables: Variables) -> TracedBatch:
-            batch, positions = self._batch(goal, variables, (batches or shuffled)(i))
             dropout_key, augment_key = jax.random.split(jax.random.fold_in(self._training_key, i))
             return replace(
-                batch,
-                inputs=augment(batch.inputs, augment_key, self._program.augmentation),
-                rows=jax.tree.map(lambda table: table[positions], per_example),
+                rows_at(variables, (batches or shuffled)(i), augment_key),
                 dropout_key=dropout_key,
                 later=lambda more: batch_at((i + more) % jnp.maximum(count, 1), variables),
             )
@@ -139,12 +168,16 @@ class TracedClient:
         used = self.optimizer if optimizer is None else optimizers.as_transformation(optimizer)
         prepare = optax.chain(optax.identity(), *self._program.before_optimizer() if optimizer is None else ())
         powers = (1, 2) if self._program.measures_squared_loss else (1,)
-        loop = Loop(goal, count, batch_at, gradient, advance, used, prepare, powers)
+        loop = Loop(goal, count, batch_at, gradient, advance, used, prepare, powers, self._private(rows_at))
         done = run_loop(loop, start, self._first_state(used, trained, is_kept=optimizer is None), carry)
 
         self.optimizer_states.append(done.optimizer_state if optimizer is None else None)
         self.squared_losses += [(done.fit, mean) for mean in done.mean_losses[1:]]
-        self._note(epochs, steps, done.work, trained if optimizer is None else None)
+        self._note(epochs, steps, done.work, trained if optimizer is None else None, loop.private is not None)
+        if batches:
+            self._reads("batches")
+        if done.has_further_passes:
+            self._reads("rows")
         return done.fit
 
     def loss(self, variables: Variables) -> jax.Array:
@@ -177,6 +210,7 @@ class TracedClient:
     def class_counts(self) -> jax.Array:
         if self._plain.task.regression:
             raise InputError("this algorithm counts each client's classes, and this is a regression")
+        self._reads("rows")
         positions = jnp.arange(self._room)
         return jnp.zeros(self.model.classes, int).at[self._rows(positions)[1]].add(positions < self.size)
 
@@ -200,13 +234,28 @@ class TracedClient:
             state = optimizers.initial_state(optimizers.CLIENT, optimizer, trained)
         return optimizers.with_own_keys(state, lambda: jax.random.fold_in(self._training_key, _OPTIMIZER_STREAM + call))
 
-    def _note(self, epochs: Any, steps: Any, work: float, trained: Tree) -> None:
+    def _private(self, rows_at: Callable[..., TracedBatch]) -> PrivateGradient | None:
+        """For the call of `train` that is about to be made."""
+        training, call, dials = self._program.private_training, len(self.optimizer_states), self._common.dials
+        if training is None or call in training.personal_calls:
+            return None
+        key, params = poisson_key(self._common.key, self.id, call), self._variables["params"]
+        batches = PoissonBatches.of(key, self.size, self._lane.batches.shape[1], params)
+        return PrivateGradient(batches, rows_at, dials.clip, dials.noise[self.id])
+
+    def _reads(self, what: str) -> None:
+        self.passes = replace(self.passes, reads=self.passes.reads | {what})
+
+    def _note(self, epochs: Any, steps: Any, work: float, trained: Tree, is_noised: bool) -> None:
         """Record a call of `train`. `trained` is None if it had an optimiser of its own."""
         known = all(length is None or isinstance(length, int | float | np.number) for length in (epochs, steps))
         leaves, structure = jax.tree.flatten(trained)
         shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-        own = Pass(epochs if known else None, steps if known else None, work, (structure, shapes) if leaves else None)
-        self.passes = Passes((*self.passes.training, own), self.passes.forward, self.passes.known and known)
+        moved = (structure, shapes) if leaves else None
+        own = Pass(epochs if known else None, steps if known else None, work, moved, is_noised)
+        self.passes = replace(self.passes, training=(*self.passes.training, own), known=self.passes.known and known)
+        if not known or current_trace() != self._trace:  # a call within a loop is traced once, however often it runs
+            self._reads("steps")
 
     def _schedule(self, epochs: Any, steps: Any) -> tuple[jax.Array, Sampler]:
         """The number of steps in a call of `train`, and the shuffled batch of each."""
@@ -249,6 +298,7 @@ class TracedClient:
 
     def _fold(self, combine: Callable[[Tree, jax.Array, TracedBatch], Tree], initial: Tree) -> Tree:
         """Go over the client's rows in order, a chunk at a time."""
+        self._reads("rows")
         before = self.passes.forward
 
         def visit(i: jax.Array, carry: Tree) -> Tree:

@@ -22,8 +22,9 @@ from fedjax_sim.algorithms.numbers import take_numbers
 from fedjax_sim.engine import variable_trees
 from fedjax_sim.engine._federation import Federation
 from fedjax_sim.engine._stopwatch import untimed
-from fedjax_sim.engine.executor._batches import MOST_STEPS, Batching, nonce
-from fedjax_sim.engine.executor._client import Common, Lane, NeedsEpoch
+from fedjax_sim.engine.channels._uplink import Dials, first_states
+from fedjax_sim.engine.executor._batches import MOST_STEPS, Batching
+from fedjax_sim.engine.executor._client import Common, Lane, NeedsEpoch, training_words
 from fedjax_sim.engine.executor._groups import Group, Grouping
 from fedjax_sim.engine.executor._passes import Pass
 from fedjax_sim.engine.executor._program import Memory, Program, Results, compiled, join, split
@@ -46,6 +47,7 @@ class Holdings(NamedTuple):
     memories: Mapping[int, Memory]
     fresh: Memory  # that of a client which has never trained
     received: Tree = None  # what the server broadcast
+    dials: Dials | None = None
 
     def whole(self, model: Variables, client: int) -> Variables:
         """`model` with that client's private layers."""
@@ -68,7 +70,7 @@ class _Call(NamedTuple):
 
 @dataclass
 class Executor:
-    """Attributes: `shapes` are those of one job's results, and `received` those of the server's broadcast."""
+    """Attributes: `shapes` are those of one job's results, and `received` and `dials` those of the `Holdings`."""
 
     program: Program
     federation: Federation
@@ -78,6 +80,7 @@ class Executor:
     threads: int
     seed: int
     received: Tree = None
+    dials: Dials | None = None
     _warm: set[tuple[Any, int]] = field(default_factory=set)
     _probed: set[int | None] = field(default_factory=set)
     _seconds_per_step: float = math.inf  # last round's. It decides only which thread trains, and so no result
@@ -104,7 +107,8 @@ class Executor:
             for call in self._kept_calls
         )
         remembered = jax.tree.map(jnp.asarray, self.program.first(self.program.rule.init, variables))
-        return Memory(remembered, variable_trees.within(variables, self.program.private_layers), optimizers)
+        uplink = jax.tree.map(jnp.asarray, first_states(self.program.uplink, self.program.shared(variables)))
+        return Memory(remembered, variable_trees.within(variables, self.program.private_layers), optimizers, uplink)
 
     def train(self, jobs: Jobs, held: Holdings, weights: np.ndarray | None) -> tuple[Results, dict[int, Memory]]:
         """A row of results for each job, and the clients' new memories. With `weights`, `update` is their sum."""
@@ -192,7 +196,7 @@ class Executor:
             (_, round, repeat), members = start, np.array(starts[start])
             form, numbers = take_numbers(self._program(round))
             variables = overlay(held.variables, jobs.model[members[0]])
-            store, common = self.federation.store_in(round), self._common(round, repeat, held.received)
+            store, common = self.federation.store_in(round), self._common(round, repeat, held.received, held.dials)
             arguments = numbers, variables, held.total, store, common
             for group in groups:
                 function = compiled(form, group.room, group.stack, summed, alone)
@@ -202,9 +206,9 @@ class Executor:
     def _program(self, round: int) -> Program:
         return self.program if self._traceable else self.program._replace(optimizer=self.program.bare_optimizer(round))
 
-    def _common(self, round: int, repeat: int, received: Tree) -> Common:
-        key = _random.key_words(self.seed, "training", *nonce(round, repeat))
-        return Common(np.int32(round), key, np.int32(len(self.federation.sizes)), received)
+    def _common(self, round: int, repeat: int, received: Tree, dials: Dials | None) -> Common:
+        key = training_words(self.seed, round, repeat)
+        return Common(np.int32(round), key, np.int32(len(self.federation.sizes)), received, dials)
 
     def _lanes(self, jobs: Jobs, call: _Call) -> Lane:
         def padded(values: np.ndarray, dtype: type, fill: int = 0) -> Any:
@@ -241,9 +245,8 @@ class Executor:
             for work in (self.batching, self.epoch)
         )
         lanes, store = Lane(whole, whole, whole, whole, whole, real, real, batches, epoch), self.federation.store_shapes
-        return function.eval_shape(
-            numbers, variables, total, store, self._common(1, 0, self.received), lanes, memory, real
-        )
+        common = self._common(1, 0, self.received, self.dials)
+        return function.eval_shape(numbers, variables, total, store, common, lanes, memory, real)
 
 
 class _Gathered:

@@ -24,19 +24,29 @@ class Pass(NamedTuple):
         steps: likewise.
         work: that of a step, over a plain step's.
         trained: the structure and the shapes of what the run's optimiser moved; None if it had one of its own.
+        is_noised: whether it is DP-SGD.
     """
 
     epochs: float | None
     steps: int | None
     work: float
     trained: tuple[Any, tuple[jax.ShapeDtypeStruct, ...]] | None
+    is_noised: bool = False
 
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Passes:
-    """Attributes: `forward` counts passes that only measure; `known` is false if some call's length was computed."""
+    """All that a rule does in a job.
+
+    Attributes:
+        forward: counts the passes that only measure.
+        known: false if some call's length was computed.
+        reads: what it does that may void a guarantee of privacy: it reads its "share" of all rows, or its "rows"
+            beyond one gradient a step; draws its own "batches"; or takes an unknown number of "steps".
+    """
 
     training: tuple[Pass, ...] = ()
     forward: int = 0
     known: bool = True
+    reads: frozenset[str] = frozenset()

@@ -18,14 +18,18 @@ from fedjax_sim.algorithms.optimizers import as_transformation
 from fedjax_sim.algorithms.tree_leaves import is_key
 from fedjax_sim.data.dataset import Augmentation
 from fedjax_sim.engine import variable_trees
+from fedjax_sim.engine.channels._uplink import Channel, Sender, through
 from fedjax_sim.engine.compiling import jit
-from fedjax_sim.engine.executor._client import Common, Lane, TracedClient
+from fedjax_sim.engine.executor._client import Common, Lane, TracedClient, sender_key
 from fedjax_sim.engine.executor._passes import Passes
+from fedjax_sim.engine.executor._private_step import PrivateTraining
 from fedjax_sim.engine.executor._store import Store
 from fedjax_sim.engine.task.model_view import ModelView
 from fedjax_sim.engine.task.objective import Objective
 
 Optimizer: TypeAlias = optax.GradientTransformation | Callable[[Any], optax.GradientTransformation]
+
+_MANY_LEAVES, _SMALL_LEAF = 16, 1 << 16
 
 
 class Memory(NamedTuple):
@@ -34,6 +38,7 @@ class Memory(NamedTuple):
     rule: Tree
     private: Variables
     optimizers: tuple[optax.OptState, ...]
+    uplink: Tree = None  # the channels' states, such as the error that feedback will make up for
 
 
 class Results(NamedTuple):
@@ -53,6 +58,7 @@ class Results(NamedTuple):
     passes: Passes
     squared_move: Any
     moved: Tree
+    norm: Any  # of the update before it was clipped; None unless it was
 
 
 @dataclass(frozen=True)
@@ -82,6 +88,8 @@ class Program(NamedTuple):
     fixed_steps: bool  # the run's local work is a number of steps, which need not cover a client's rows
     measures_squared_loss: bool
     measures_movement: bool
+    uplink: tuple[Channel, ...] = ()
+    private_training: PrivateTraining | None = None
 
     def shared(self, variables: Variables) -> Variables:
         """The layers that are sent."""
@@ -187,12 +195,17 @@ def _train_client(
     after, before = program.shared(fit.variables), program.shared(variables)
     move = optax.tree.sub(fit.variables["params"], start["params"]) if program.measures_movement else None
     squared = [loss for own, loss in sorted(client.squared_losses, key=lambda pair: pair[0].loss is fit.loss)]
+    update = jax.tree.map(lambda v, w: v.astype(jnp.float32) - w.astype(jnp.float32), after, before)
+    sent = through(
+        program.uplink, update, memory.uplink, Sender(lane.id, sender_key(common.key, lane.id), common.dials)
+    )
     return Results(
-        update=jax.tree.map(lambda v, w: v.astype(jnp.float32) - w.astype(jnp.float32), after, before),
+        update=sent.update,
         memory=Memory(
             _like(memory.rule, remembered, "memory", "init"),
             variable_trees.within(fit.variables, program.private_layers),
             tuple(client.optimizer_states) if program.keep_optimizer else (),
+            sent.state,
         ),
         report=jax.tree.map(jnp.asarray, report),
         tally=_like(total, tally, "tally", "init_total"),
@@ -202,11 +215,16 @@ def _train_client(
         passes=client.passes,
         squared_move=move and optax.tree.norm(move, squared=True),
         moved=optax.tree.scale(lane.weight, move),
+        norm=sent.norm,
     )
 
 
 def all_finite(tree: Tree) -> jax.Array:
-    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree) if not is_key(leaf)]).all()
+    leaves = [jnp.ravel(leaf) for leaf in jax.tree.leaves(tree) if not is_key(leaf)]
+    small = [leaf for leaf in leaves if leaf.size <= _SMALL_LEAF and leaf.dtype == jnp.float32]
+    if len(small) > _MANY_LEAVES:  # a loop for each of them would take longer to compile than the rest of the model
+        leaves = [jnp.concatenate(small), *(leaf for leaf in leaves if not any(leaf is one for one in small))]
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
 
 
 def _like(wanted: Tree, found: Tree, what: str, maker: str) -> Tree:

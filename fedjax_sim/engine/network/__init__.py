@@ -1,1 +1,1 @@
-"""Jobs on their way: what each costs in time and bytes, and what becomes of it. What is sent would be encoded here."""
+"""Jobs on their way: what each costs in time and bytes, and what becomes of it."""

@@ -15,17 +15,19 @@ FORWARD_SHARE = FORWARD / TRAINING  # of the work of training on a row
 
 
 class Sizes(NamedTuple):
-    """In bytes: the shared layers, and what goes down and up beside them."""
+    """In bytes: the shared layers, an update of them as it is encoded, and what goes down and up beside those."""
 
     model: int = 0
+    update: int = 0
     more_down: int = 0
     more_up: int = 0
 
     @classmethod
-    def of(cls, results: Results, broadcast: Tree, reported_losses: int) -> "Sizes":
-        """The tally goes up, and the total that it adds to comes down."""
+    def of(cls, results: Results, broadcast: Tree, reported_losses: int, encoded: int | None) -> "Sizes":
+        """The tally goes up, and the total that it adds to comes down. `encoded` is a compressed update's size."""
         down, up = count((results.tally, broadcast)), count((results.tally, results.report)) + reported_losses
-        return cls(*(VALUE_BYTES * number for number in (count(results.update), down, up)))
+        model = VALUE_BYTES * count(results.update)
+        return cls(model, model if encoded is None else encoded, VALUE_BYTES * down, VALUE_BYTES * up)
 
 
 class Work(NamedTuple):
@@ -41,6 +43,11 @@ class Work(NamedTuple):
     def steps(self, clients: np.ndarray, limit: np.ndarray) -> np.ndarray:
         """Of a plain call of `client.train`."""
         return np.minimum(self.batching.steps_of(self.sizes[clients]), np.where(limit > 0, limit, MOST_STEPS))
+
+    def noised_steps(self, clients: np.ndarray, limit: np.ndarray) -> np.ndarray:
+        """Of all the passes that are DP-SGD."""
+        limit, noised = np.where(limit > 0, limit, MOST_STEPS), (one for one in self.passes.training if one.is_noised)
+        return sum((np.minimum(self._whole_steps(one, clients), limit) for one in noised), np.zeros_like(clients))
 
     def longest_pass(self, clients: np.ndarray) -> np.ndarray:
         return np.max([self._whole_steps(one, clients) for one in self.passes.training], axis=0)

@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 import numpy as np
 
@@ -23,11 +23,21 @@ class Halt(Exception):
     """No further round can be played."""
 
 
+class Downloads(Protocol):
+    """What the model costs to send, which under a compressed downlink depends on what a client has already."""
+
+    def download_bytes(self, clients: np.ndarray) -> np.ndarray | int: ...
+
+    def downloaded(self, clients: np.ndarray) -> None: ...
+
+
 class Dispatch:
     """Without a `fleet`, every client is always on and a job takes no time."""
 
-    def __init__(self, work: Work, sizes: Sizes, fleet: Fleet | None, seed: int, number: int, clock: int) -> None:
-        self._work, self._sizes, self._fleet, self._seed = work, sizes, fleet, seed
+    def __init__(
+        self, work: Work, sizes: Sizes, downloads: Downloads, fleet: Fleet | None, seed: int, number: int, clock: int
+    ) -> None:
+        self._work, self._sizes, self._downloads, self._fleet, self._seed = work, sizes, downloads, fleet, seed
         self.number, self.clock = number, clock
         self.bytes_down = self.bytes_up = 0
         self._sent: dict[int, list[np.ndarray]] = {}  # by the round of their jobs, the clients that were sent one
@@ -79,8 +89,8 @@ class Dispatch:
             repeat=self._repeats(clients, round),
             steps=steps,
             rows=work.rows(clients, steps) + forward_passes * FORWARD_SHARE * work.sizes[clients],
-            bytes_down=zeros + models_down * self._sizes.model + self._sizes.more_down,
-            bytes_up=zeros + models_up * self._sizes.model + self._sizes.more_up,
+            bytes_down=zeros + models_down * self._downloads.download_bytes(clients) + self._sizes.more_down,
+            bytes_up=zeros + models_up * self._sizes.update + self._sizes.more_up,
             start=zeros + self.clock,
             end=zeros + self.clock,
             lost=zeros > 0,
@@ -91,6 +101,7 @@ class Dispatch:
             jobs = self._timed(jobs if (on := self.on()[clients]).all() else jobs.take(on))
         self._sent.setdefault(round, []).append(jobs.client)
         self.bytes_down += int(jobs.bytes_down.sum())
+        self._downloads.downloaded(jobs.client)
         return jobs
 
     def gather(
@@ -150,14 +161,13 @@ class Dispatch:
 
     def _charge_probe(self, clients: np.ndarray, rows: np.ndarray, values: int = 1) -> None:
         """Each client is sent the model once, does the work of training on `rows`, and answers with some values."""
-        is_new = ~np.isin(clients, self._probed)
+        down = ~np.isin(clients, self._probed) * self._downloads.download_bytes(clients)
         self._probed = np.union1d(self._probed, clients)
-        self.bytes_down += len(np.unique(clients[is_new])) * self._sizes.model
+        self._downloads.downloaded(clients)
+        self.bytes_down += int(down[np.unique(clients, return_index=True)[1]].sum())
         self.bytes_up += len(clients) * values * VALUE_BYTES
         if self._fleet:
-            self.clock += int(
-                self._fleet.duration(clients, is_new * self._sizes.model, rows, values * VALUE_BYTES).max()
-            )
+            self.clock += int(self._fleet.duration(clients, down, rows, values * VALUE_BYTES).max())
 
     def _timed(self, jobs: Jobs) -> Jobs:
         assert self._fleet

@@ -166,7 +166,7 @@ class Server:
         step, _ = optimizers.server_update(optimizer, gradient, optimizer.init(zeros), zeros, jnp.ones(()))
         return max(map(float, jax.tree.leaves(step)))
 
-    def step(self, model: Variables, update: Variables, state: Tree, updates: int) -> tuple[Variables, Tree, bool]:
+    def step(self, model: Variables, update: Variables, state: Tree, updates: float) -> tuple[Variables, Tree, bool]:
         """Returns the new model, the optimiser's next state, and whether the model is finite."""
         participation = np.float32(updates / len(self.federation.sizes))
         form, numbers = take_numbers(self.algorithm.server)
