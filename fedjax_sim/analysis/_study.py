@@ -51,12 +51,16 @@ class Study:
     curve: Score
     """The score that is followed round by round: `metric`, if the history has it."""
     target: float | None
-    """The score that the reader wants the simulated time to, in place of the runs' own targets."""
+    """The score that the reader wants the simulated time and the megabytes to, in place of the runs' own targets."""
 
     @property
     def is_sequential(self) -> bool:
         """Whether seeds were added until claims were settled. A plain interval does not hold for such trials."""
         return "claim_stage" in self.everything
+
+    @property
+    def compresses(self) -> bool:
+        return any(run and (run.config.get("compression") or run.config.get("downlink")) for run in self.records)
 
     @property
     def when(self) -> str:

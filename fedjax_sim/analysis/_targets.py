@@ -67,15 +67,14 @@ def with_times(
     The target is `target`, or else the one in the run's config, or else the shared one of the runs with equal `keys`.
     """
     scores = [main_score(run.numbers) if run and has_clock(run) else None for run in records]
+    for name in {main_score(run.numbers) for run in records if run and len(run.history)}:
+        if target is not None and score_named(name).scale == 100 and not 0 <= target <= 1:
+            raise InputError(f"target: {name} runs from 0 to 1, as in 0.8 for 80% (got {target:g})")
     if not any(scores):
-        if target is not None and any(run and len(run.history) for run in records):
-            raise InputError("a target is for simulated time, and no run here has a clock: add a devices section")
         return table
     targets, times = np.full((2, len(table)), math.nan)
     for name in filter(None, dict.fromkeys(scores)):
         score = score_named(name)
-        if target is not None and score.scale == 100 and not 0 <= target <= 1:
-            raise InputError(f"target: {name} runs from 0 to 1, as in 0.8 for 80% (got {target:g})")
         histories = [finished_history(run, name) for run in records]
         for at, shared in enumerate(shared_targets(table, histories, keys, score)):
             if scores[at] == name and histories[at] is not None and (run := records[at]):

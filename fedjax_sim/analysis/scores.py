@@ -21,11 +21,12 @@ TO_TARGET = (TIME, "rounds_to_shared_accuracy")
 """These are empty for a run that never reaches its target."""
 
 _SHARES = ("accuracy", "balanced_accuracy", "macro_f1", "auroc", "auprc")
+_AUDITS = ("audit_estimate", "audit_lower_bound")
 _RATES = {"attack_success": False, "rejected_attackers": True, "rejected_honest": False}
 _ERRORS = ("nmae", "raw_nmae", "mae", "rmse", "loss", "train_loss")
 _COSTS = (*TOTALS, *TO_TARGET, "rounds_run", "rounds_to_accuracy", "best_round")
 _HIGHER_IS_BETTER = dict.fromkeys((*_SHARES, "r2", "client_jain"), True) | dict.fromkeys((*_ERRORS, *_COSTS), False)
-_HIGHER_IS_BETTER |= _RATES
+_HIGHER_IS_BETTER |= _RATES | dict.fromkeys(_AUDITS, False)
 _PREFIXES = re.compile(r"^((best|val|own|finetuned|global)_)+")
 _SUMMARIES = ("auc", "client_mean", "client_weighted_mean", "client_worst", "client_worst_tenth", "client_best_tenth")
 _SPREADS = ("client_sd", "fluctuation")

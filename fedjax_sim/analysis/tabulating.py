@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import FiniteFloat
 
+from fedjax_sim._errors import InputError
 from fedjax_sim._options import check_value
 from fedjax_sim._scores import main_score
 from fedjax_sim.analysis import run_metrics as metrics
@@ -70,6 +71,8 @@ def results(path: Source, *, target: float | None = None, round: int | None = No
         costs = cost_to_shared_target(table.iloc[chosen], histories, keys, score_named(name), "round")
         table.loc[chosen[np.isfinite(costs)], "rounds_to_shared_accuracy"] = costs[np.isfinite(costs)]
     timed = with_times(table.iloc[chosen], [sweep.cells[position].run for position in chosen], keys, target)
+    if target is not None and TIME not in timed and any(cell.run and len(cell.run.history) for cell in sweep.cells):
+        raise InputError("a target is for simulated time, and no run here has a clock: add a devices section")
     if TIME in timed:
         if target is not None:  # the losers of a grid search must not keep a time to another target
             table[[TIME, TARGET]] = np.nan

@@ -4,7 +4,7 @@ import inspect
 import shlex
 import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -33,6 +33,7 @@ def describe_run(run: "Run") -> str:
         describe(summary["data"]),
         f"{len(run.clients)} clients" + (f": {skew}" if skew else ""),
         f"{main} {score} {ending} {last['round']:.0f} rounds{kept}",
+        *_privacy_lines(summary.get("privacy")),
         summary.get("halted") and f"The run halted: {summary['halted']}",
         f"{last['seconds']:.1f} s of training, {last['mb']:,.1f} MB sent{simulated}",
         f"Results: {run.path}",
@@ -107,6 +108,14 @@ def describe_machine() -> str:
     devices = ", ".join(device.device_kind for device in jax.devices())
     facts = versions() | {"devices": devices, "cores": cores(), "kernel": describe(), "cache": cache_folder("")}
     return "\n".join(f"{name + ':':<18}{value}" for name, value in facts.items())
+
+
+def _privacy_lines(privacy: dict[str, Any] | None) -> list[str]:
+    if not privacy:
+        return []
+    audit = privacy.get("audit") or {}
+    found = "The audit estimates ε = {estimate:.2f}, with a lower bound of {lower_bound:.2f}."
+    return [privacy["statement"], found.format(**audit) if audit.get("estimate") is not None else ""]
 
 
 def _first_of_each_family() -> dict[str, str]:

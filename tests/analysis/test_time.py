@@ -172,9 +172,10 @@ def test_jobs_share_a_row_only_if_they_do_not_overlap(spans):
 def test_a_target_needs_a_clock_and_the_scale_of_its_score(made_up, tmp_path):
     plain = made_up.run(tmp_path / "r", {}, [0.5])
     assert not {"clock", "time_to_accuracy", "target_score"} & set(analysis.results(plain))
-    for options in ({"target": 0.5}, {"metric": "time_to_accuracy"}):
-        with pytest.raises(InputError, match="no run here has a clock"):
-            analysis.report(plain, **options)
+    with pytest.raises(InputError, match="no run here has a clock"):
+        analysis.results(plain, target=0.5)
+    with pytest.raises(InputError, match="no run here has a clock"):
+        analysis.report(plain, metric="time_to_accuracy")
     with pytest.raises(InputError, match="accuracy runs from 0 to 1"):
         analysis.report(clocked(made_up, tmp_path / "s"), target=80)
 

@@ -28,7 +28,7 @@ def report(
         metric: a numeric column of `results`. By default the main score.
         reference: the label that the others are compared with, or `key=label`. By default FedAvg, or the first.
         higher_is_better: for a `metric` that states no direction. Without one, nothing is ranked.
-        target: the main score to which simulated time is counted, in place of `evaluation.target` or the shared one.
+        target: the main score to which time and megabytes are counted, in place of `evaluation.target`.
         round: report the runs as they stood after this round.
     """
     target = check_value(FiniteFloat | None, target, "target")

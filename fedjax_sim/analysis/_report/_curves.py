@@ -19,6 +19,8 @@ Curve = tuple[np.ndarray, np.ndarray, np.ndarray]
 _ALONG = {
     "round": ("curves", "Round", "by round"),
     "mb": ("communication", "Communication (MB)", "against the megabytes sent in both directions"),
+    "mb_up": ("upload", "Uploaded (MB)", "against the megabytes that clients have sent"),
+    "epsilon": ("privacy_spent", "ε so far", "against the ε that has been spent so far"),
     "seconds": ("time", "Training time (s)", "against training time, without compilation and evaluation"),
     "clock": ("simulated_time", "Simulated time (s)", "against simulated time"),
 }
@@ -63,7 +65,11 @@ def curve_plots(study: Study, along: str) -> Iterator[Plot]:
             for at in (at for at in started[setting] if not done[at]):
                 _line(ax, *curves[at][1:], looks[labels[at]] | _STRAY)
                 legend["a trial that did not finish"] = _STRAY | {"color": "#222222", "markevery": None}
-            ax.locator_params(axis="x", integer=along == "round")
+            if study.compresses and along in ("mb", "mb_up"):  # compressors differ by factors of hundreds
+                ax.set_xscale("log", nonpositive="mask")
+                ax.xaxis.set_major_formatter("{x:g}")
+            else:
+                ax.locator_params(axis="x", integer=along == "round")
             ax.grid()
         label_axes(fig, axes, x_label, study.curve.label)
         if legend:
@@ -93,8 +99,8 @@ def _curves(study: Study, along: str) -> dict[int, Curve]:
     for position, record in enumerate(study.records):
         if record and {along, study.curve.column} <= set(record.history.columns):
             rounds, scores = evaluated(record.history, study.curve.column)
-            if len(rounds):
-                costs, _ = evaluated(record.history, study.curve.column, along)
+            costs, _ = evaluated(record.history, study.curve.column, along)
+            if len(rounds) and not np.isinf(record.history[along]).any():  # as ε is without noise
                 curves[position] = (rounds, costs, scores * study.curve.scale)
     return curves
 

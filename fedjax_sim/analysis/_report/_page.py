@@ -17,8 +17,10 @@ from fedjax_sim.analysis._report._canvas import Plot
 from fedjax_sim.analysis._report._curves import curve_plots
 from fedjax_sim.analysis._report._formats import write_table
 from fedjax_sim.analysis._report._levels import level_plots
+from fedjax_sim.analysis._report._privacy import privacy_section
 from fedjax_sim.analysis._report._table import Paragraph, ReportTable
 from fedjax_sim.analysis._report._time import time_section
+from fedjax_sim.analysis._report._traffic import traffic_parts
 from fedjax_sim.analysis._report._updates import updates_section
 from fedjax_sim.analysis._study import Study
 from fedjax_sim.analysis._style import save_figure, styled
@@ -80,6 +82,7 @@ def _sections(study: Study) -> Iterator[tuple[str, Iterable[Part]]]:
 
     def cost() -> Iterator[Part]:
         yield from curve_plots(study, "mb")
+        yield from traffic_parts(study)
         yield from curve_plots(study, "seconds")
         yield from _measures.cost_tables(study) if any_done else ()
 
@@ -91,6 +94,7 @@ def _sections(study: Study) -> Iterator[tuple[str, Iterable[Part]]]:
 
     any_done = (study.runs["status"] == "done").any()
     yield "Simulated time", time_section(study)
+    yield "Privacy", privacy_section(study)
     yield "Attacks", attacks_section(study)
     yield "Is federating worth it?", _clients.sites_section(study)
     yield "Results", results()
