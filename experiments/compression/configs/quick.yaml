@@ -1,0 +1,3 @@
+extends: uplink.yaml
+rounds: 4
+sweep.seed: [0]

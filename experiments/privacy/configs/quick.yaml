@@ -1,0 +1,3 @@
+extends: user_level.yaml
+rounds: 10
+sweep.seed: [0]
