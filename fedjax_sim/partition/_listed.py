@@ -38,9 +38,11 @@ def from_lists(data: Dataset, lists: Mapping[str, Any], numbering: Numbering = "
     order = np.argsort(listed, kind="stable")
     if (twice := np.flatnonzero(np.diff(listed[order]) == 0)).size:
         first, second = order[twice[0] : twice[0] + 2]
-        raise InputError(
-            f"row {listed[first]} is listed twice, for clients {names[owner[first]]} and {names[owner[second]]}"
-        )
+        one, other = names[owner[first]], names[owner[second]]
+        fault = f"for clients {one} and {other}" if one != other else f"for client {one}"
+        if (uses[first] == TEST) != (uses[second] == TEST):
+            fault += ", once as a test row. A separate test part is numbered on from the training part, not from 0"
+        raise InputError(f"row {listed[first]} is listed twice, {fault}")
     count, has_tests = len(data.y_train), bool((uses == TEST).any())
     positions = positions_of(data, listed) if numbering == "source" else listed
     # Only a split that brings test rows of its own may reach into the data's.

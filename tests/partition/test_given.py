@@ -68,3 +68,8 @@ def test_natural_keeps_row_order_and_assigns_test_rows(sites):
 def test_natural_needs_a_full_column(sites, columns, message):
     with pytest.raises(InputError, match=message):
         natural(dataclasses.replace(sites, columns=columns), column="site")
+
+
+def test_test_rows_that_count_from_zero_again_are_told_how_to_count():
+    with pytest.raises(InputError, match="twice, for client a, once as a test row. A separate test part is numbered"):
+        from_indices(np.arange(6) % 2, {"a": {"train": [0, 1, 2], "test": [0]}})
