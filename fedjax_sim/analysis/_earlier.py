@@ -1,6 +1,7 @@
 """A sweep as it stood after an earlier round: what it would have given, had it been asked for no more."""
 
 import dataclasses
+import logging
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from fedjax_sim.runs.conditions import ROUNDS
 from fedjax_sim.runs.records import RunRecord
 from fedjax_sim.runs.sweep_records import CellRecord, SweepRecord
 
+_log = logging.getLogger("fedjax_sim")
+
 
 def as_of(sweep: SweepRecord, round: int | None) -> SweepRecord:
     """Claims are about the last round, so an earlier one has none."""
@@ -22,9 +25,25 @@ def as_of(sweep: SweepRecord, round: int | None) -> SweepRecord:
     reached = max((_last_round(cell.run) for cell in sweep.cells if cell.run), default=0)
     if round > reached:
         raise InputError(f"round: no run here has reached round {round}; the furthest is at {reached}")
+    round = _last_scored([cell.run for cell in sweep.cells if cell.run], round, reached)
     cells = [_cell_as_of(cell, round) for cell in sweep.cells]
     is_last = all(_asked(cell) <= round for cell in sweep.cells)
     return dataclasses.replace(sweep, cells=cells, round=round, claims=sweep.claims if is_last else [])
+
+
+def _last_scored(runs: list[RunRecord], round: int, reached: int) -> int:
+    """The last round, up to this one, in which every run that came so far was scored."""
+    is_scored = np.ones(reached + 1, bool)
+    for run in runs:
+        if last := _last_round(run):
+            is_scored[: last + 1] &= np.isin(np.arange(last + 1), evaluated(run.numbers, None)[0])
+    scored = np.flatnonzero(is_scored[1:]) + 1
+    if not len(earlier := scored[scored <= round]):
+        advice = f"; the first in which they all were is {scored[0]}" if len(scored) else ""
+        raise InputError(f"round: by evaluation.every, the runs were not all scored in any round up to {round}{advice}")
+    if earlier[-1] < round:
+        _log.warning("round %d was not scored, by evaluation.every; showing round %d, which was", round, earlier[-1])
+    return int(earlier[-1])
 
 
 def _cell_as_of(cell: CellRecord, round: int) -> CellRecord:
@@ -39,11 +58,6 @@ def _cell_as_of(cell: CellRecord, round: int) -> CellRecord:
 
 
 def _run_as_of(run: RunRecord, round: int) -> RunRecord:
-    scored = evaluated(run.numbers, None)[0]
-    if round not in scored:
-        nearest = [*scored[scored < round][-1:], *scored[scored > round][:1]]
-        advice = f"; choose {' or '.join(f'{each:.0f}' for each in nearest)}" if nearest else ""
-        raise InputError(f"round: {run.path.name} was not scored in round {round}, by its evaluation.every{advice}")
     log = b"".join(run.log.splitlines(keepends=True)[: round + 2])  # the header, and the rounds from 0
     earlier = dataclasses.replace(run, log=log, is_earlier=True)
     kept = _kept_round(earlier, round)
