@@ -16,7 +16,7 @@ from fedjax_sim.analysis import run_metrics as metrics
 from fedjax_sim.analysis._earlier import as_of
 from fedjax_sim.analysis._statistics import COUNTS
 from fedjax_sim.analysis._targets import cost_to_shared_target, finished_history, has_clock, stated_target, with_times
-from fedjax_sim.analysis.scores import TARGET, TIME, TOTALS, score_named
+from fedjax_sim.analysis.scores import TARGET, TIME, TOTALS, Score, score_named
 from fedjax_sim.analysis.sweep_axes import centralised_cells, roles_of
 from fedjax_sim.analysis.tuning import Choice, choose
 from fedjax_sim.runs.conditions import CLIENT_ROWS, Swept, conditions_of_run
@@ -129,7 +129,8 @@ def tabulate(sweep: SweepRecord) -> tuple[pd.DataFrame, list[Choice]]:
         table.insert(2 + len(keys), "claim_stage", [cell.stage for cell in sweep.cells])
     if not sweep.tuned:
         return table, []
-    choices = choose(table, [column_of(axis) for axis in sweep.axes if axis != "seed"], [*map(column_of, sweep.tuned)])
+    axes = [column_of(axis) for axis in sweep.axes if axis != "seed"]
+    choices = choose(table, axes, [*map(column_of, sweep.tuned)], Score(*sweep.tuned_by) if sweep.tuned_by else None)
     table.insert(1 + len(keys), "chosen", table.index.isin([run for choice in choices for run in choice.runs]))
     return table, choices
 

@@ -43,9 +43,14 @@ class Choice(NamedTuple):
     tries: list[Try]
 
 
-def choose(results: pd.DataFrame, axes: list[str], tuned: list[str]) -> list[Choice]:
-    """One choice for each combination of `axes`, among the values that the keys in `tuned` take in it."""
-    return [_choice(labels, runs, results.iloc[runs], tuned) for labels, runs in positions_by(results, axes).items()]
+def choose(results: pd.DataFrame, axes: list[str], tuned: list[str], by: Score | None = None) -> list[Choice]:
+    """One choice for each combination of `axes`, among the values that the keys in `tuned` take in it.
+
+    Args:
+        by: the validation score that decides, if not the main one.
+    """
+    searches = positions_by(results, axes)
+    return [_choice(labels, runs, results.iloc[runs], tuned, by) for labels, runs in searches.items()]
 
 
 def expected_best(scores: Sequence[float] | np.ndarray, *, higher_is_better: bool = True) -> np.ndarray:
@@ -81,11 +86,13 @@ def reverses_at(one: Choice, other: Choice) -> int | None:
     return int(reversed_at[-1]) + 1 if len(reversed_at) else None
 
 
-def _choice(labels: tuple[Any, ...], runs: list[int], every_run: pd.DataFrame, tuned: list[str]) -> Choice:
+def _choice(
+    labels: tuple[Any, ...], runs: list[int], every_run: pd.DataFrame, tuned: list[str], by: Score | None
+) -> Choice:
     keys = [key for key in tuned if every_run[key].notna().any()]
     tested = every_run["claim_stage"].eq(TEST).to_numpy() if "claim_stage" in every_run else np.zeros(len(runs), bool)
     grid, known = every_run[~tested], every_run.dropna(axis=1, how="all")
-    score = score_named(main_score(known, "val_"))
+    score = by or score_named(main_score(known, "val_"))
     grid = grid if score.column in known else grid.assign(**{score.column: math.nan})
     points, summary = list(positions_by(grid, keys)), summarise(grid, keys, score.column)
     unstable = (summary["diverged"] + summary["failed"] > 0).to_numpy()

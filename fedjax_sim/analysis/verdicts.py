@@ -13,6 +13,7 @@ from fedjax_sim.analysis._statistics import NOT_COMPARABLE, NOT_REACHED, common_
 from fedjax_sim.analysis.looks import HOLDS, RULED_OUT, UNRESOLVED, Hypothesis, decide, look_sizes, missed_rate
 from fedjax_sim.analysis.scores import TO_TARGET, Score, score_in
 from fedjax_sim.analysis.sweep_axes import label_text
+from fedjax_sim.analysis.tabulating import final_column
 from fedjax_sim.analysis.tuning import Choice, reverses_at
 
 UNFINISHED, DIVERGED, FAILED, UNDEFINED = "unfinished", "diverged", "failed", "undefined"
@@ -38,6 +39,7 @@ class Comparison:
         tries: the grid points that each of the two was tuned over.
         reverses_at: the most tries at which, given as many each, the two would rank otherwise on the validation rows.
         at_edge: the tuned options whose winners are still at the edge of its grid.
+        tuned_by: the name of the score that chose the winners, if the claim names another.
     """
 
     method: Any
@@ -57,6 +59,7 @@ class Comparison:
     tries: Sequence[int] = (0, 0)
     reverses_at: int | None = None
     at_edge: Sequence[str] = ()
+    tuned_by: str | None = None
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
@@ -109,7 +112,20 @@ def after_tuning(comparison: Comparison, own: Tuned, theirs: Tuned, by_default: 
         return dataclasses.replace(comparison, verdict=obstacle)
     winners = pd.concat([side.runs.iloc[side.choice.runs] for side in (own, theirs)], ignore_index=True)
     score = score_in(winners, common_score(winners, [])) if by_default else comparison.score
-    return dataclasses.replace(comparison, score=score, reverses_at=reverses_at(own.choice, theirs.choice))
+    deciding = own.choice.score
+    is_other = max(comparison.tries) > 1 and deciding.column != validation_column(comparison.score.column)
+    return dataclasses.replace(
+        comparison,
+        score=score,
+        reverses_at=reverses_at(own.choice, theirs.choice),
+        tuned_by=deciding.name if is_other and not by_default else None,
+    )
+
+
+def validation_column(metric: str) -> str:
+    """Where the results would hold this score of theirs on the validation rows."""
+    name = metric.removeprefix("final_")
+    return f"val_{name if final_column(name) == metric else metric}"
 
 
 def judge(
@@ -211,6 +227,8 @@ def evidence(one: Comparison) -> list[str]:
         lines.append("One of the two diverged at every grid point that it was tuned over.")
     if one.after_the_fact:
         lines.append("The claim was made after the fact, so it is judged on new seeds.")
+    if one.tuned_by:
+        lines.append(f"The winners were chosen by {one.tuned_by}.")
     if one.reverses_at:
         tries = f"{one.reverses_at} tries" if one.reverses_at > 1 else "one try"
         lines.append(f"Given {tries} each, the two would rank the other way on the validation rows.")

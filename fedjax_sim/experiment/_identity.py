@@ -38,6 +38,7 @@ _CHANGES = {
     "data": "the data has changed",
     "partition": "the partition has changed",
     "held_out": "the rows that are held out have changed",
+    "clients": "the clients' names or the server's rows have changed",
     "initial_weights": "the initial weights have changed",
     "files": "a file that the config names has changed",
 }
@@ -75,10 +76,12 @@ def checksums_of(config: Config, builder: "Builder") -> Checksums:
 def split_checksums(config: Config, builder: "Builder") -> Checksums:
     """The part that the seed can change."""
     clients = builder.clients(config)
+    server = checksum_of_held_out(clients.server)
     return {
         "data": clients.data.checksum,
         "partition": _checksum_of_arrays(clients.owner.astype(np.int64)),
         "held_out": checksum_of_held_out(clients.validation, clients.holdout, clients.test_owner),
+        "clients": _files.checksum([clients.names, clients.random_within_class, server]),
         "initial_weights": config.initial_weights and _checksum_of_variables(builder.initial_weights(config).variables),
     }
 

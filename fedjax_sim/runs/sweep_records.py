@@ -36,7 +36,7 @@ class CellRecord:
 
 @dataclass(frozen=True)
 class SweepRecord:
-    """A sweep folder. `roles` and `claims` are as sweep.json holds them.
+    """A sweep folder. `roles`, `claims` and `tuned_by` are as sweep.json holds them.
 
     Attributes:
         round: the round as of which its runs are seen, if not their last.
@@ -49,6 +49,7 @@ class SweepRecord:
     cells: list[CellRecord]
     roles: dict[str, Any] | None = None
     claims: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    tuned_by: list[Any] | None = None
     round: int | None = None
 
 
@@ -60,7 +61,8 @@ def read_sweep(path: Path) -> SweepRecord:
     path = Path(path)
     index, config = read_versioned(path / "sweep.json"), _yaml.read(path / "config.yaml")
     cells = [_read_cell(path / "runs" / entry["id"], entry) for entry in index["cells"]]
-    sweep = SweepRecord(path, config, index["axes"], index["tuned"], cells, index.get("roles"), index.get("claims", []))
+    stated = {name: index[name] for name in ("roles", "claims", "tuned_by") if name in index}
+    sweep = SweepRecord(path, config, index["axes"], index["tuned"], cells, **stated)
     return _from_format_1(sweep) if index["format"] == 1 else sweep
 
 

@@ -12,11 +12,15 @@ import pytest
 from scipy import stats
 
 import fedjax_sim as fs
+from fedjax_sim.analysis._report._comparison import tuning_table
+from fedjax_sim.analysis._study import lay_out
 from fedjax_sim.experiment.sweeps._claims import read_claims
 from fedjax_sim.experiment.sweeps._fair_grids import FairGrids, beyond
+from fedjax_sim.experiment.sweeps._settling import Settling
 from fedjax_sim.runs.folder import locked
 
 RATE = "client.optimizer.learning_rate"
+TWINS = [{"label": "long"}, {"label": "short"}]
 STEPS = [{"label": "long", "client.epochs": 3}, {"label": "short"}]
 
 
@@ -104,7 +108,7 @@ def test_a_record_keeps_its_winners_when_a_method_outside_the_claims_is_renamed(
 
 def test_seeds_can_be_added_later_and_a_record_keeps_the_claim(contest, workers, tmp_path):
     """The two methods are one, so each seed is trained once, and every difference is zero."""
-    contest |= {"sweep": {"method": [{"label": "long"}, {"label": "short"}]}, "tune": None, "holdout": None}
+    contest |= {"sweep": {"method": TWINS}, "tune": None, "holdout": None}
     record = tmp_path / "record"
     fs.sweep(contest, tmp_path / "a", {"max_seeds": 5}, record=record)
     assert verdicts(record)[["verdict", "seeds_needed"]].values.tolist() == [["unresolved", 10]]
@@ -145,6 +149,79 @@ def test_a_run_that_fails_holds_up_its_own_setting_until_it_is_mended(contest, w
     assert verdicts(tmp_path / "out")[["verdict", "after_the_fact"]].values.tolist() == [["holds", False]] * 2
 
 
+def test_claims_that_are_all_about_one_metric_are_tuned_by_it(contest, workers, tmp_path):
+    """A large rate gives confident answers: more of them are right, and the wrong ones cost far more."""
+    contest |= {"tune": {"all": {"rate": [{"label": str(rate), RATE: rate} for rate in (1, 30)]}}, "max_seeds": 5}
+    contest["sweep"]["method"] = [{"label": "long", "client.epochs": 9}, {"label": "short", "client.epochs": 8}]
+    contest["claims"][0]["metric"] = "loss"
+    out = tmp_path / "out"
+    table = fs.sweep(contest, out, record=tmp_path / "record")
+    tuning = table.query("claim_stage == 'tuning'").set_index("rate").groupby("method")
+    winners = table.query("claim_stage == 'test'").groupby("method")["rate"].first()
+    assert winners.equals(tuning["val_loss"].idxmin().rename("rate")) and "chosen by" not in table.attrs["claims"][0]
+    assert winners.tolist() != tuning["val_accuracy"].idxmax().tolist()
+    assert {choice.score.column for choice in lay_out(out).choices} == {"val_loss"}
+    assert tuning_table(lay_out(out)).header[-2:] == ["Validation loss", "Test loss"]
+
+    contest["claims"].append({"method": "long", "beats": "short"})
+    said = fs.sweep(contest, out).attrs["claims"]
+    assert ["chosen by validation accuracy" in sentence for sentence in said] == [True, False]
+
+
+def test_a_claim_that_is_struck_out_still_widens_the_others(contest, workers, tmp_path):
+    contest |= {"tune": None, "max_seeds": 5}
+    more = [*contest["claims"], {"method": "short", "beats": "long"}]
+    lows = []
+    for claims in (contest["claims"], more, contest["claims"]):
+        fs.sweep(contest | {"claims": claims}, tmp_path)
+        lows.append(verdicts(tmp_path)["low"][0])
+    assert lows[0] > lows[1] == lows[2]
+
+
+def test_results_with_any_seed_make_a_claim_late_and_are_never_its_test(contest, workers, tmp_path, monkeypatch):
+    def stop_after_tuning(*arguments, **options):
+        with monkeypatch.context() as stopped, pytest.raises(ZeroDivisionError):
+            stopped.setattr(Settling, "_freeze", lambda *_: 1 / 0)
+            fs.sweep(contest, *arguments, **options)
+
+    contest |= {"sweep": {"method": TWINS}, "tune": None, "max_seeds": 5}
+    plain = {"claims": None, "max_seeds": None, "sweep.seed": [1]}
+    fs.sweep(contest, tmp_path / "a", plain, record=tmp_path / "record")
+    fs.sweep(contest, tmp_path / "b", record=tmp_path / "record")
+    assert verdicts(tmp_path / "record")[["after_the_fact", "first_seed"]].values.tolist() == [[True, 2]]
+    stop_after_tuning(tmp_path / "b", {"sweep.seed": [1]}, record=tmp_path / "record")
+    assert pd.read_csv(tmp_path / "record/results.csv").query("seed == 1")["claim_stage"].tolist() == ["tuning"] * 2
+
+    # It is stated in time, but is set aside before its test, and the seeds that it was promised are looked at.
+    stop_after_tuning(tmp_path / "c")
+    fs.sweep(contest, tmp_path / "c", plain)
+    fs.sweep(contest, tmp_path / "c")
+    assert verdicts(tmp_path / "c")[["after_the_fact", "first_seed"]].values.tolist() == [[True, 2]]
+
+
+def test_a_race_to_a_target_allows_other_rounds(contest, workers, tmp_path):
+    contest |= {"tune": None, "max_seeds": 5, "devices": {"seconds_per_row": 0.01}, "evaluation": {"target": 0.2}}
+    contest["sweep"]["method"] = [{"label": "long", "client.epochs": 3}, {"label": "short", "rounds": 3}]
+    contest["claims"] = [{"method": "short", "beats": "long", "metric": "time_to_accuracy"}]
+    fs.sweep(contest, tmp_path)
+    times = pd.read_csv(tmp_path / "results.csv").query("seed > 0").groupby("method")["time_to_accuracy"].mean()
+    assert verdicts(tmp_path)["difference"][0] == pytest.approx(times["long"] - times["short"])
+
+
+def test_a_cluster_comes_to_the_same_verdicts(contest, workers, tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    contest |= {"max_seeds": 5, "claims": [{"method": "long", "beats": "short", "metric": "loss"}]}
+    contest["tune"] = {"all": {"rate": [{"label": "low", RATE: 0.05}, {"label": "high", RATE: 0.1}]}}
+    fs.sweep(contest, tmp_path / "here")
+    monkeypatch.undo()
+    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **loopback) as cluster:
+        fs.sweep(contest, tmp_path / "there", scheduler=cluster.scheduler_address)
+        assert all(worker.state.executed_count for worker in cluster.workers.values())
+    assert (tmp_path / "there/claims.csv").read_text() == (tmp_path / "here/claims.csv").read_text()
+    assert verdicts(tmp_path / "there")["verdict"].tolist() == ["holds"]
+
+
 def test_the_command_resumes_after_a_kill_to_the_same_verdicts(contest, workers, write_config, wait_for, tmp_path):
     contest["tune"] = {"all": {"client.batch_size": [1, 2], RATE: [0.05]}}
     path, out = write_config(contest), tmp_path / "out"
@@ -180,6 +257,18 @@ def is_held(run):
         ({"claims.0.by": -0.1}, "greater than or equal to 0"),
         ({"claims.0.metric": "nmae"}, "unknown claims.0.metric 'nmae'"),
         ({"claims.0.metric": "time_to_accuracy"}, "needs a devices section"),
+        ({"claims.0.metric": "finetuned_accuracy"}, "would have no finetuned_accuracy; their history has accuracy"),
+        ({"claims.0.metric": "rejected_attackers"}, "needs an attack"),
+        (
+            {"claims.0.metric": "client_worst", "corrupt": [{"name": "noise", "client": 0, "variance": 0.1}]},
+            "set holdout.test",
+        ),
+        ({"claims.0.metric": "loss", "sweep.loss": [{"label": "plain"}]}, "also the name of an axis"),
+        (
+            {"claims.0.metric": "accuracy", "sweep.method": [STEPS[0] | {"algorithm": "local"}, STEPS[1]]},
+            "scored rows, .* leave `metric` out",
+        ),
+        ({"tune": {"all": {"rounds": [1, 2]}}}, "use early_stopping"),
         ({"claims.0.where": {"seed": 0}}, "unknown axis for claims.0.where"),
         ({"claims.0.were": {}}, "did you mean 'claims.0.where'"),
         ({"claims": [{"method": "long", "matches": "short"}]}, "within is required"),
@@ -195,6 +284,32 @@ def test_a_claim_that_cannot_be_judged_is_refused_before_training(contest, worke
     with pytest.raises(fs.InputError, match=message):
         fs.sweep(contest, tmp_path / "out", changes)
     assert not workers.trained and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("with_claims", [False, True])
+@pytest.mark.parametrize("cause", ["a small client", "a part that draws"])
+def test_what_only_some_seeds_refuse_is_refused_before_training(
+    contest, workers, write_config, tmp_path, with_claims, cause
+):
+    if cause == "a small client":  # Rprop first moves at its second step, which takes nine rows
+        contest["partition"] = {"name": "quantity_dirichlet", "clients": 4, "alpha": 1, "min_size": 4}
+        contest["client"] = {"optimizer": {"name": "rprop", "learning_rate": 0.1}, "batch_size": 8}
+        message = "the smallest client takes only"
+    else:
+        contest["model"], message = "mine:model", "an unlucky seed"
+    source = """
+        import fedjax_sim as fs
+        def model(classes, seed):
+            if seed == 3:
+                raise fs.InputError("an unlucky seed")
+            return fs.models.Linear(classes)
+    """
+    path = write_config(contest | {"tune": None, "holdout": None}, mine=source)
+    plain = {"claims": None, "max_seeds": None}
+    assert (fs.sweep(path, tmp_path / "first", plain | {"sweep.seed": [0]})["status"] == "done").all()
+    with pytest.raises(fs.InputError, match=message):
+        fs.sweep(path, tmp_path / "out", {} if with_claims else plain | {"sweep.seed": list(range(8))})
+    assert not workers.trained
 
 
 def test_a_claim_is_made_in_each_setting_that_it_names(config):

@@ -1,5 +1,6 @@
 """A run is known by what it computes, so a revision of a sweep repeats no work."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -9,9 +10,11 @@ import pandas as pd
 import pytest
 
 import fedjax_sim as fs
+from fedjax_sim.analysis._study import lay_out
 from fedjax_sim.experiment import plugin_code
 from fedjax_sim.experiment._config import as_plain
-from fedjax_sim.experiment.sweeps import _backlog
+from fedjax_sim.experiment.sweeps import _backlog, _reuse
+from fedjax_sim.partition.partition_file import save_partition
 
 RATE = "client.optimizer.learning_rate"
 RULE = "import fedjax_sim as fs\ndef rule(updates, weights):\n    return fs.algorithms.mean(updates, weights)\n"
@@ -60,6 +63,38 @@ def test_new_labels_axes_and_grids_train_only_what_is_new(config, workers, tmp_p
     assert fs.analysis.summarise(kept.dropna(subset="name"), "name")["trials"].tolist() == [2]
 
 
+@pytest.mark.parametrize("moves", [1, 4])
+def test_a_kill_among_swapped_labels_mislabels_and_loses_no_run(config, workers, tmp_path, monkeypatch, moves):
+    def sweep(*labels):
+        kinds = [{"label": label, RATE: rate} for label, rate in zip(labels, (0.1, 1), strict=True)]
+        return fs.sweep(config | {"rounds": 1, "sweep": {"kind": kinds}}, tmp_path)
+
+    first, move, left = sweep("a", "b"), _reuse._move, iter(range(moves - 1, -1, -1))
+    with monkeypatch.context() as killed, pytest.raises(ZeroDivisionError):
+        killed.setattr(_reuse, "_move", lambda *folders: (move(*folders), 1 / next(left)))
+        sweep("b", "a")
+    assert fs.analysis.results(tmp_path)["status"].tolist() == ["stale", "stale"]
+    assert sweep("b", "a")["loss"].tolist() == first["loss"].tolist() and not workers.trained
+
+
+def test_splits_that_differ_in_names_or_in_the_servers_rows_are_other_runs(config, workers, write_config, tmp_path):
+    clients = fs.partition.iid(fs.data.load("digits"), clients=6)
+    splits = {
+        "plain": clients,
+        "copy": clients,
+        "named": dataclasses.replace(clients, names=tuple("uvwxyz")),
+        "served": dataclasses.replace(clients, server=np.arange(len(clients.owner)) < 700),
+    }
+    for name, split in splits.items():
+        save_partition(split, tmp_path / f"{name}.npz")
+    config |= {"partition": {"name": "file", "path": "plain.npz"}, "rounds": 1}
+    path = write_config(config | {"sweep": {"partition.path": [f"{name}.npz" for name in splits]}})
+    losses = fs.sweep(path, tmp_path / "out")["loss"]
+    assert len(workers.trained) == 3 and losses[0] == losses[1] != losses[3]
+    shutil.copy(tmp_path / "served.npz", tmp_path / "plain.npz")
+    assert fs.sweep(path, tmp_path / "out")["stale"].tolist() == [True, False, False, False]
+
+
 def test_a_comment_in_a_plug_in_is_no_edit(config, workers, write_config, tmp_path, monkeypatch):
     config |= {"aggregator": "mine:rule", "rounds": 1, "sweep": {"seed": [0]}}
     path, out, record = write_config(config, mine=RULE), tmp_path / "out", tmp_path / "record"
@@ -105,6 +140,15 @@ def test_an_earlier_round_gives_what_a_shorter_sweep_would(config, workers, tmp_
     assert earlier[of_clients].isna().all(axis=None)
     with pytest.raises(fs.InputError, match="the furthest is at 8"):
         fs.analysis.report(tmp_path / "long", round=9)
+
+
+def test_a_round_that_was_not_scored_gives_the_last_that_was(config, workers, tmp_path, caplog):
+    fs.sweep(config | {"rounds": 8, "sweep": {"evaluation.every": [2, 3]}}, tmp_path)
+    pd.testing.assert_frame_equal(fs.analysis.results(tmp_path, round=7), fs.analysis.results(tmp_path, round=6))
+    assert "round 7 was not scored, by evaluation.every; showing round 6" in caplog.text
+    assert lay_out(tmp_path, round=7).when == "round 6"
+    with pytest.raises(fs.InputError, match="the first in which they all were is 6"):
+        fs.analysis.results(tmp_path, round=5)
 
 
 def test_the_sweep_states_what_its_axes_and_its_pending_cells_are(config, workers, tmp_path):

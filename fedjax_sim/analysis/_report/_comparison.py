@@ -33,7 +33,7 @@ from fedjax_sim.analysis._study import Labels, Study
 from fedjax_sim.analysis.looks import UNRESOLVED
 from fedjax_sim.analysis.scores import TARGET, TIME, Score, score_in, score_named
 from fedjax_sim.analysis.sweep_axes import label_text
-from fedjax_sim.analysis.tabulating import column_of
+from fedjax_sim.analysis.tabulating import column_of, final_column
 from fedjax_sim.analysis.tuning import TUNING, Choice
 
 
@@ -130,7 +130,11 @@ def overall_table(study: Study) -> ReportTable | None:
 def tuning_table(study: Study) -> ReportTable | None:
     keys = [column_of(axis) for axis in study.sweep.axes if axis != "seed"]
     test = score_named(main_score(study.everything))
-    scores = [score for score in (score_named(f"val_{test.column}"), test) if score.column in study.everything]
+    validation = score_named(f"val_{test.column}")
+    if study.sweep.tuned_by:
+        validation = Score(*study.sweep.tuned_by)
+        test = validation._replace(column=final_column(validation.column.removeprefix("val_")))
+    scores = [score for score in (validation, test) if score.column in study.everything]
     body, data = [], []
     for choice in study.choices:
         if not choice.point:

@@ -83,6 +83,7 @@ class Backlog:
     def save(self, raw: Written, whole: Grid, drop_checkpoints: bool, method: str | None = None) -> None:
         """Clear the runs that start again, and list in sweep.json what each cell of `whole` should now hold."""
         folder, swept, before = self._folder, swept_keys(raw), _entries(self._folder)
+        _withdraw(folder, self._holdings.displaced & before.keys())
         self._holdings.rearrange()
         for cell in self._wanted:
             if cell.id in self._from_scratch:
@@ -97,7 +98,7 @@ class Backlog:
         if (folder / "claims.json").exists():  # or else a claims.csv is the user's own
             (folder / "claims.csv").unlink(missing_ok=True)
         index = {"format": FORMAT, "axes": whole.axes, "tuned": whole.tuned, "roles": roles._asdict(), "cells": cells}
-        _files.write_json(folder / "sweep.json", index)
+        _files.write_json(folder / "sweep.json", index | ({"tuned_by": whole.tuned_by} if whole.tuned_by else {}))
 
     def _twins(self) -> dict[str, list[ResolvedCell]]:
         """Of the cells that compute the same, only the one that has come furthest stays in `rounds_left`."""
@@ -148,6 +149,16 @@ def record_failure(folder: Path, cell: ResolvedCell, cause: str) -> None:
             write_config(run, "run", as_plain(cell.config))
         blank: dict[str, Any] = {"rounds": cell.config.rounds, "final": None, "best": None, "skew": {}}
         write_summary(run, blank | summary | {"status": "failed", "error": cause})
+
+
+def _withdraw(folder: Path, names: Collection[str]) -> None:
+    """Take these runs out of every table, so that a kill cannot leave one under the label of another."""
+    if names:
+        index = read_versioned(folder / "sweep.json")
+        for entry in index["cells"]:
+            if entry["id"] in names:
+                entry["stale"] = "the sweep was stopped while it gave this label to another run; repeat the command"
+        _files.write_json(folder / "sweep.json", index)
 
 
 def _entries(folder: Path) -> dict[str, dict[str, Any]]:

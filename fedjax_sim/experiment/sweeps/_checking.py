@@ -3,8 +3,10 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from fedjax_sim._errors import InputError
-from fedjax_sim.experiment._config import Config, NamedPart
+from fedjax_sim.experiment._config import Config, NamedPart, plugin_names
 from fedjax_sim.experiment._identity import code_checksums
 from fedjax_sim.experiment._resuming import Findings
 from fedjax_sim.experiment.progress import display
@@ -17,7 +19,10 @@ Workers = Processes | Cluster
 
 
 class Checker:
-    """The parts of a method are tried together once, whatever its seed and its rate. Every split and rate is tried too.
+    """Every split and every rate is tried. The parts of a method are tried together with the seeds that could matter.
+
+    Those are the ones that give it the fewest, the smallest and the largest clients or, if a part may draw from the
+    seed as it is set up, all of them.
 
     Attributes:
         findings: by id, what has been found of each cell.
@@ -27,23 +32,29 @@ class Checker:
         self._pool, self._progress = pool, progress
         self.findings: dict[str, Findings] = {}
         self._keys: dict[str, tuple[str, str, str]] = {}
+        self._draws: dict[str, bool] = {}
         self._replies: dict[str, Reply] = {}
+        self._trials: dict[tuple[str, int], Reply] = {}
+        self._scores: dict[str, dict[str, bool] | None] = {}
 
     def check(self, cells: Sequence[ResolvedCell], optional: Collection[str] = ()) -> None:
         """Raise an error for a cell that is refused, unless its id is among `optional`."""
         cells = by_data([cell for cell in cells if cell.id not in self.findings or cell.id not in optional])
         requests: list[Request] = []
         awaited: dict[str, int] = {}
+        tried: dict[int, ResolvedCell] = {}
         for cell in cells:
             method, rate, split = self._keys_of(cell)
             if new := [key for key in (method, rate) if key not in self._replies and key not in awaited]:
                 awaited |= dict.fromkeys(new, len(requests))
+                tried[len(requests)] = cell
                 requests.append(Request("check", cell.config))
             if split not in self._replies and split not in awaited:
                 awaited[split] = len(requests)
                 requests.append(Request("split", cell.config))
         replies = dict(perform(self._pool, requests, "checking", self._progress))
         self._replies |= {key: replies[position] for key, position in awaited.items()}
+        self._trials |= {_trial_of(cell): replies[position] for position, cell in tried.items()}
 
         # A fault that shows in another cell's trial may be that cell's own, so this one gets a trial of its own.
         doubtful = []
@@ -52,13 +63,38 @@ class Checker:
                 self.findings[cell.id] = found
             else:
                 doubtful.append(cell)
-        for at, reply in perform(self._pool, [Request("check", cell.config) for cell in doubtful], "checking", False):
-            cell = doubtful[at]
+        doubtful += self._hardest(cells)
+        untried = {_trial_of(cell): cell for cell in doubtful if _trial_of(cell) not in self._trials}
+        requests = [Request("check", cell.config) for cell in untried.values()]
+        replies = dict(perform(self._pool, requests, "checking", False))
+        self._trials |= {trial: replies[position] for position, trial in enumerate(untried)}
+        for cell in doubtful:
+            reply = self._trials[_trial_of(cell)]
             if "refused" in reply and cell.id not in optional:
                 raise InputError(f"{reply['refused']} (in the cell {cell})")
             # A plug-in that crashes here will do so again in its run, which records the cause.
             checksums = reply.get("checksums") or code_checksums(cell.config, cell.config.folder)
             self.findings[cell.id] = reply | {"checksums": checksums}
+
+    def scores_of(self, cell: ResolvedCell) -> dict[str, bool] | None:
+        """Its history's columns, and whether each has a value before the first round. None if its run will fail."""
+        if cell.but_seed not in self._scores:
+            replies = dict(perform(self._pool, [Request("scores", cell.config)], "checking", False))
+            self._scores[cell.but_seed] = replies[0].get("scores")
+        return self._scores[cell.but_seed]
+
+    def _hardest(self, cells: Sequence[ResolvedCell]) -> list[ResolvedCell]:
+        """For each method, the cells with the fewest, the smallest and the largest clients."""
+        by_method: dict[str, list[tuple[ResolvedCell, Reply]]] = {}
+        for cell in cells:
+            method, _, split = self._keys_of(cell)
+            if "rows" in self._replies[split]:
+                by_method.setdefault(method, []).append((cell, self._replies[split]))
+        return [
+            splits[np.argmin([sign * split[measure] for _, split in splits])][0]
+            for splits in by_method.values()
+            for measure, sign in (("clients", 1), ("smallest", 1), ("largest", -1))
+        ]
 
     def _put_together(self, cell: ResolvedCell) -> Findings | None:
         method, rate, split = (self._replies[key] for key in self._keys_of(cell))
@@ -69,9 +105,9 @@ class Checker:
 
     def _keys_of(self, cell: ResolvedCell) -> tuple[str, str, str]:
         if cell.but_seed not in self._keys:
-            self._keys[cell.but_seed] = _keys(cell.config)
-        method, rate, split = self._keys[cell.but_seed]
-        return method, rate, f"{split} {cell.config.seed}"
+            self._keys[cell.but_seed], self._draws[cell.but_seed] = _keys(cell.config), _may_draw(cell.config)
+        (method, rate, split), seed = self._keys[cell.but_seed], cell.config.seed
+        return f"{method} {seed}" if self._draws[cell.but_seed] else method, rate, f"{split} {seed}"
 
 
 def by_data(cells: Sequence[ResolvedCell]) -> list[ResolvedCell]:
@@ -89,6 +125,16 @@ def perform(pool: Workers, requests: list[Request], verb: str, progress: bool | 
             yield finished
 
 
+def _trial_of(cell: ResolvedCell) -> tuple[str, int]:
+    return cell.but_seed, cell.config.seed
+
+
+def _may_draw(config: Config) -> bool:
+    """Whether anything but the split may be drawn from the seed as it is set up, such as speeds or a graph."""
+    has_graph = config.protocol or "graph" in config.algorithm.options
+    return bool(config.devices or config.attack or has_graph or list(plugin_names(config)))
+
+
 def _keys(config: Config) -> tuple[str, str, str]:
     """For its method, its rate and its split, a text that is the same for configs that share it, but for the seed."""
     optimizer = config.client.optimizer
@@ -103,4 +149,4 @@ def _keys(config: Config) -> tuple[str, str, str]:
         config.initial_weights,
         config.initial_client,
     ]
-    return repr(method), repr(config.client), repr([*split, config.plugin_folder])
+    return repr(method), repr([config.client, config.algorithm.name]), repr([*split, config.plugin_folder])

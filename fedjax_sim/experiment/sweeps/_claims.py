@@ -14,7 +14,7 @@ from fedjax_sim.experiment.sweeps.grid import Labels, Search, canonical, label_o
 
 _MARGINS = {"beats": "by", "matches": "within"}
 _EXAMPLE = "{method: scaffold, beats: fedavg, by: 0.01} or {method: fedprox, matches: fedavg, within: 0.01}"
-_MAX_SEEDS = 20
+MAX_SEEDS = 20
 
 
 class Match(NamedTuple):
@@ -58,7 +58,7 @@ def read_claims(raw: Written) -> Claims | None:
         if raw.get("max_seeds") is not None:
             raise InputError("max_seeds has no effect without claims; a plain sweep lists its seeds under sweep.seed")
         return None
-    most = _MAX_SEEDS if raw.get("max_seeds") is None else raw["max_seeds"]
+    most = MAX_SEEDS if raw.get("max_seeds") is None else raw["max_seeds"]
     max_seeds = look_sizes(check_value(Annotated[int, Field(ge=FIRST_LOOK)], most, "max_seeds"))[-1]
     sweep = raw.get("sweep") or {}
     seeds = [check_value(Whole, seed, "sweep.seed") for seed in sweep.get("seed") or [raw.get("seed") or 0]]

@@ -18,7 +18,7 @@ class Terms(NamedTuple):
     """How a comparison is judged.
 
     Attributes:
-        comparisons: how many there were when it was made. Striking some out later narrows no interval.
+        comparisons: the most that there have been since it was made. Striking some out narrows no interval.
     """
 
     first_seed: int
@@ -53,19 +53,30 @@ class Ledger:
         """A seed that is added once the winners are frozen tunes nothing."""
         return [seed for seed in on_the_axis if seed in self._tuning_seeds] or on_the_axis
 
-    def state(self, statement: str, terms: Terms) -> None:
-        self._stated.setdefault(statement, terms._asdict())
+    def is_tested(self, statement: str) -> bool:
+        return statement in self._tested
+
+    def state(self, statement: str, terms: Terms, last_seen: int) -> None:
+        """Enter a claim on these terms, unless it has earlier ones whose seeds were still fresh when it was tested.
+
+        Args:
+            last_seen: the highest seed with which either of its methods has a result, or −1.
+        """
+        earlier = Terms(**self._stated.get(statement, terms._asdict()))
+        kept = earlier if self.is_tested(statement) or earlier.first_seed > last_seen else terms
+        self._stated[statement] = kept._replace(comparisons=max(earlier.comparisons, terms.comparisons))._asdict()
 
     def first_seed(self, statement: str) -> int:
         return Terms(**self._stated[statement]).first_seed
 
     def freeze(self, statement: str, winners: str, tuning_seeds: list[int], unseen_seed: int) -> Terms:
         """The terms for a stated claim between these winners. Others than it was tested with make a new claim."""
+        terms = Terms(**self._stated[statement])
         if winners not in self._frozen:
-            terms = Terms(**self._stated[statement])
             if statement in self._tested_before or terms.first_seed <= max(tuning_seeds):
                 terms = terms._replace(first_seed=unseen_seed, after_the_fact=True)
             self._frozen[winners] = terms._asdict()
+        self._frozen[winners]["comparisons"] = max(self._frozen[winners]["comparisons"], terms.comparisons)
         self._tested.add(statement)
         self._tuning_seeds = tuning_seeds
         return Terms(**self._frozen[winners])

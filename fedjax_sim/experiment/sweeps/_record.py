@@ -48,6 +48,7 @@ class Record:
         # `settings` is the last column, so a row that was cut short has none, and its run is repeated.
         self._results = results[results["settings"].map(_is_whole).astype(bool)]
         self._recorded = dict(zip(self._results["run"], self._results["settings"], strict=True))
+        self._at_first = frozenset(self._recorded)
         self._taken_from: dict[str, str] = {}
         self._is_saved = True
 
@@ -109,6 +110,10 @@ class Record:
     def holds(self, cell: Cell) -> bool:
         return cell.id in self._recorded
 
+    def has_ended(self, cell: Cell) -> bool:
+        """Whether it came with a result under these labels, even one that is out of date."""
+        return cell.id in self._at_first
+
     def restate(self, cells: Sequence[ResolvedCell], findings: Mapping[str, Findings], swept: Swept) -> None:
         """Give its runs the conditions that new ones would get, which a later release or a new axis can change."""
         if "conditions" not in self._results:
@@ -166,7 +171,7 @@ class Record:
     def save(self) -> None:
         """Write what `recognise` and `restate` have found, and the winners of the grid as it now is."""
         if self._is_saved:
-            if self._grid.tuned and len(self._results) and not self._with_winners(self._results).equals(self._results):
+            if len(self._results) and not self._with_roles(self._results).equals(self._results):
                 self._write_results()
             return
         for name in _DETAILS.values():
@@ -183,7 +188,7 @@ class Record:
         _files.write_csv(self._folder / name, details[["run", *details.columns.drop("run")]], _DIGITS)
 
     def _write_results(self) -> None:
-        results = self._with_winners(self._results)
+        results = self._with_roles(self._results)
         first = ["run", *(key for key in (*self._keys, "chosen") if key in results)]
         self._results = results[[*first, *results.columns.drop([*first, "settings"]), "settings"]]
         _files.write_csv(self._folder / "results.csv", self._results, 2 * _DIGITS)
@@ -235,6 +240,13 @@ class Record:
         earlier = earlier_run(out, cell)
         return earlier.staleness(findings) if earlier.identity else _format_1.staleness_in_record(cell.config, findings)
 
+    def _with_roles(self, results: pd.DataFrame) -> pd.DataFrame:
+        """What each run is for now. One that was recorded by a plain sweep may since have tuned a claim."""
+        if stages := {cell.id: cell.stage for cell in self._grid.cells if cell.stage}:
+            before = results.get("claim_stage", [None] * len(results))
+            results = results.assign(claim_stage=[*map(stages.get, results["run"], before)])
+        return self._with_winners(results)
+
     def _with_winners(self, results: pd.DataFrame) -> pd.DataFrame:
         """Tuning is decided over the whole grid, whose runs may have come from several folders."""
         if not self._grid.tuned:
@@ -247,7 +259,7 @@ class Record:
             {"status": "pending"}
         )
         axes = [column_of(axis) for axis in self._grid.axes if axis != "seed"]
-        choices = choose(grid, axes, [*map(column_of, self._grid.tuned)])
+        choices = choose(grid, axes, [*map(column_of, self._grid.tuned)], self._grid.tuned_by)
         winners = grid["run"].iloc[[run for choice in choices for run in choice.runs]]
         return results.assign(chosen=results["run"].isin(winners))
 

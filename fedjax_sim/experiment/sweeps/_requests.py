@@ -1,6 +1,7 @@
 """What a worker does with one cell. Requests and replies hold plain values only, so they travel anywhere."""
 
 import base64
+import math
 import pickle
 import tempfile
 import time
@@ -18,7 +19,7 @@ Reply = dict[str, Any]
 
 
 class Request(NamedTuple):
-    kind: Literal["check", "split", "time", "run"]
+    kind: Literal["check", "split", "scores", "time", "run"]
     config: Config
     out: str = ""
     keep_checkpoints: bool = True
@@ -53,7 +54,15 @@ def perform(request: Request, builder: Builder, on_round: Callable[[int], None],
         if request.kind == "split":
             clients = builder.clients(request.config)
             rows = [rows_of_clients(clients, personalised) for personalised in (False, True)]
-            return {"checksums": split_checksums(request.config, builder), "rows": rows}
+            extremes = {
+                "clients": len(clients),
+                "smallest": int(clients.sizes.min()),
+                "largest": int(clients.sizes.max()),
+            }
+            return {"checksums": split_checksums(request.config, builder), "rows": rows, **extremes}
+        if request.kind == "scores":
+            start = next(builder.training(replace(request.config, callback=None)).run())
+            return {"scores": {name: math.isfinite(value) for name, value in start.row(0).items()}}
         if request.kind == "time":
             return _time(request.config, builder)
         summary = execute(

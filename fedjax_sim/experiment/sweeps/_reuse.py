@@ -22,7 +22,7 @@ from fedjax_sim.experiment._identity import RunSettings, computed_from, settings
 from fedjax_sim.experiment._resuming import Earlier, Findings
 from fedjax_sim.experiment.sweeps.grid import Cell, ResolvedCell
 from fedjax_sim.runs.folder import locked, note_new_name, saved_summary
-from fedjax_sim.runs.records import DamageError, has_started, read_config
+from fedjax_sim.runs.records import ENDED, DamageError, has_started, read_config
 
 SettingsKey = tuple[str, int]
 
@@ -82,6 +82,15 @@ class Holdings:
 
     def has(self, cell: Cell) -> bool:
         return cell.id in self._names and has_started(place(self.folder, cell))
+
+    def has_ended(self, cell: Cell) -> bool:
+        """Whether its own folder holds a result, of whatever length, code or data."""
+        return cell.id in self._names and saved_summary(place(self.folder, cell)).get("status") in ENDED
+
+    @property
+    def displaced(self) -> set[str]:
+        """The folders that `rearrange` will give to another run than they hold."""
+        return set(self._displaced)
 
     def run_of(self, cell: ResolvedCell, findings: Findings) -> Earlier | None:
         """The run in its own folder or else, of those elsewhere that compute what it does, the furthest."""

@@ -108,6 +108,10 @@ class Batch:
         """All that any run has had, in the folder or in the record."""
         return self.holdings.seeds | (self.kept.seeds if self.kept else set())
 
+    def has_ended(self, cell: Cell) -> bool:
+        """Whether there is a result under the labels of a cell, which need not be one of this batch."""
+        return self.holdings.has_ended(cell) or bool(self.kept and self.kept.has_ended(cell))
+
     def plan(self) -> pd.DataFrame:
         """The cells, with the `seconds` that each would take one worker."""
 

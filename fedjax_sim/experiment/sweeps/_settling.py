@@ -5,6 +5,7 @@ runs finish plays no part, and to resume is to take the same steps again, findin
 """
 
 import dataclasses
+import functools
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
@@ -13,13 +14,13 @@ import pandas as pd
 from fedjax_sim import _files
 from fedjax_sim._errors import InputError
 from fedjax_sim.analysis.looks import FIRST_LOOK, UNRESOLVED, Hypothesis
-from fedjax_sim.analysis.scores import score_named
+from fedjax_sim.analysis.scores import Score, score_named
 from fedjax_sim.analysis.tabulating import column_of
 from fedjax_sim.analysis.tuning import TEST, TUNING, choose
 from fedjax_sim.analysis.verdicts import Comparison, Tuned, after_tuning, claims_table, judge, sentence
-from fedjax_sim.experiment._identity import computed_from, settings_of
-from fedjax_sim.experiment.sweeps._claimed_scores import claimed_score
-from fedjax_sim.experiment.sweeps._claims import Claims, Match
+from fedjax_sim.experiment._identity import settings_of
+from fedjax_sim.experiment.sweeps._claimed_scores import claimed_score, tuning_score
+from fedjax_sim.experiment.sweeps._claims import MAX_SEEDS, Claims, Match
 from fedjax_sim.experiment.sweeps._fair_grids import FairGrids
 from fedjax_sim.experiment.sweeps._ledger import Ledger, Terms
 from fedjax_sim.experiment.sweeps._reuse import settings_key
@@ -28,6 +29,9 @@ from fedjax_sim.experiment.sweeps.grid import Cell, Grid, ResolvedCell, Search, 
 from fedjax_sim.runs.conditions import swept_keys
 from fedjax_sim.runs.records import ENDED, read_versioned
 from fedjax_sim.runs.sweep_records import is_sweep
+
+# Listed, so that a release which checks more of a run's inputs does not take every claim for a new one.
+_INPUTS = ("plugins", "data", "partition", "held_out", "initial_weights", "files")
 
 
 class Settling:
@@ -45,6 +49,7 @@ class Settling:
         self._test_seeds: dict[int, set[int]] = {}
         self._comparisons: list[Comparison] = []
         self._statements: list[str] = []
+        self._tuned_by: Score | None = None
 
     def plan(self) -> pd.DataFrame:
         """The first runs, with the least and the most that there can be in all as `attrs`."""
@@ -93,21 +98,44 @@ class Settling:
 
     def _begin(self) -> Batch:
         """Check the first runs and the claims, and enter those that are new."""
-        claims, batch, findings = self._claims, self._prepare(), self._runner.checker.findings
+        claims, batch, checker = self._claims, self._prepare(), self._runner.checker
         cells, ended, swept = {cell.id: cell for cell in batch.asked}, batch.ended, swept_keys(self._claims.raw)
         unseen = max(*batch.seeds, *claims.seeds, -1) + 1
         ids = [[cell.id for cell in self._tuning_cells(search)] for search in self._grids.searches]
+        first_cells, seen = [cells[runs[0]] for runs in ids], sorted(batch.seeds, reverse=True)
+
+        @functools.cache
+        def last_seen(side: int) -> int:
+            search = self._grids.searches[side]
+            return next((seed for seed in seen if any(map(batch.has_ended, _cells(search, [seed], TUNING)))), -1)
+
         for match in claims.matches:
-            firsts = [cells[ids[side][0]] for side in match.sides]
-            score = claimed_score(match, [(cell, findings[cell.id]) for cell in firsts], claims.axis, swept)
+            firsts = [first_cells[side] for side in match.sides]
+            score = claimed_score(match, firsts, checker, claims.axis, swept)
             score = score or score_named(match.metric or "accuracy")
             method, reference = (claims.searches[side].labels[claims.axis] for side in match.sides)
             hypothesis = Hypothesis(match.kind, match.margin, len(claims.matches))
             self._comparisons.append(Comparison(method, reference, match.setting, hypothesis, score))
-            self._statements.append(self._checksum(match, firsts, without=swept.tuned))
-            has_results = any(run in ended for side in match.sides for run in ids[side])
-            self._ledger.state(self._statements[-1], Terms(unseen, has_results, len(claims.matches)))
-        return batch
+            self._statements.append(statement := self._checksum(match, firsts, without=swept.tuned))
+            last = -1 if self._ledger.is_tested(statement) else max(map(last_seen, match.sides))
+            has_results = last >= 0 or any(run in ended for side in match.sides for run in ids[side])
+            self._ledger.state(statement, Terms(unseen, has_results, len(claims.matches)), last)
+        self._check_fresh_seeds()
+        if claims.tuned:
+            self._tuned_by = tuning_score(claims.matches, self._comparisons[0].score, first_cells, checker)
+        return self._prepare() if self._tuned_by else batch
+
+    def _check_fresh_seeds(self) -> None:
+        """A split or a method that one of the first of them would refuse is refused now, and not after the tuning."""
+        cells = {}
+        for match, statement in self._stated():
+            first = self._ledger.first_seed(statement)
+            seeds = range(first, first + min(self._claims.max_seeds, MAX_SEEDS))
+            for side in () if self._ledger.is_tested(statement) else match.sides:
+                search = self._grids.searches[side]
+                one_point = search._replace(grid={key: points[:1] for key, points in search.grid.items()})
+                cells |= {cell.id: cell for cell in _cells(one_point, seeds, TEST)}
+        self._runner.checker.check(resolved(self._grid([*cells.values()]), self._runner.base))
 
     def _freeze(self, tuned: list[Tuned], batch: Batch) -> dict[int, int]:
         """Fix the winners, and return the first fresh seed of each comparison that can be tested."""
@@ -125,8 +153,7 @@ class Settling:
             if one.is_ready and other.is_ready:
                 winners = [cells[run] for side in match.sides for run in self._ids(side, sorted(self._tuning_seeds))]
                 terms = self._ledger.freeze(statement, self._checksum(match, winners), self._tuning_seeds, unseen)
-                comparisons = max(terms.comparisons, comparison.hypothesis.comparisons)
-                hypothesis = comparison.hypothesis._replace(comparisons=comparisons)
+                hypothesis = comparison.hypothesis._replace(comparisons=terms.comparisons)
                 self._comparisons[at] = dataclasses.replace(
                     comparison, after_the_fact=terms.after_the_fact, hypothesis=hypothesis
                 )
@@ -165,7 +192,7 @@ class Settling:
         by_run, tuned = table.set_index("run", drop=False), []
         for search in self._grids.searches:
             runs = by_run.loc[[cell.id for cell in self._tuning_cells(search)]].reset_index(drop=True)
-            (choice,) = choose(runs, [], [*map(column_of, search.grid)])
+            (choice,) = choose(runs, [], [*map(column_of, search.grid)], self._tuned_by)
             has_ended = bool(runs["status"].isin(ENDED).all())
             tuned.append(Tuned(choice, runs, is_ready=has_ended and (choice.won or choice.points == 1)))
         for rivals in self._rivals:  # a run that has yet to end could still widen the grids of them all
@@ -188,11 +215,11 @@ class Settling:
         described = []
         for cell in cells:
             settings = settings_of(cell.config, cell.config.folder) | {"rounds": cell.config.rounds}
-            checksums = computed_from(self._runner.checker.findings[cell.id]["checksums"])
+            found = self._runner.checker.findings[cell.id]["checksums"]
+            checksums = {key: found[key] for key in _INPUTS if key in found}
             if without is not None:
                 tuned = tuple(f"{key}." for key in (*without, "seed"))
                 settings = {key: value for key, value in settings.items() if not f"{key}.".startswith(tuned)}
-                checksums = {key: checksums.get(key) for key in ("plugins", "data", "files")}
             described.append([settings_key(settings), checksums])
         return _files.checksum([match.kind, match.margin, match.metric, described])[:16]
 
@@ -209,7 +236,7 @@ class Settling:
         return _cells(search, self._tuning_seeds, TUNING)
 
     def _grid(self, cells: list[Cell]) -> Grid:
-        return grid_of(self._claims.axes, self._claims.tuned, cells)
+        return grid_of(self._claims.axes, self._claims.tuned, cells)._replace(tuned_by=self._tuned_by)
 
     def _folders(self) -> list[Path]:
         return [self._runner.folder] * is_sweep(self._runner.folder) + [*filter(None, [self._runner.record])]

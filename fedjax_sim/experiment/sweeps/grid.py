@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import Whole, check_value, options_of
 from fedjax_sim._part_names import NAMED_PARTS
+from fedjax_sim.analysis.scores import Score
 from fedjax_sim.analysis.sweep_axes import label_text
 from fedjax_sim.data.catalogue import SOURCES
 from fedjax_sim.experiment import overriding
@@ -50,9 +51,12 @@ class ResolvedCell(Cell):
 
 
 class Grid(NamedTuple):
+    """`tuned_by` is the validation score that picks the winners, if that is not the main one."""
+
     axes: list[str]
     tuned: list[str]
     cells: list[Cell]
+    tuned_by: Score | None = None
 
 
 class Point(NamedTuple):
