@@ -258,6 +258,7 @@ def is_held(run):
         ({"claims.0.metric": "nmae"}, "unknown claims.0.metric 'nmae'"),
         ({"claims.0.metric": "time_to_accuracy"}, "needs a devices section"),
         ({"claims.0.metric": "finetuned_accuracy"}, "would have no finetuned_accuracy; their history has accuracy"),
+        ({"claims.0.metric": "epsilon"}, "needs a privacy section"),
         ({"claims.0.metric": "rejected_attackers"}, "needs an attack"),
         (
             {"claims.0.metric": "client_worst", "corrupt": [{"name": "noise", "client": 0, "variance": 0.1}]},

@@ -95,6 +95,15 @@ def test_splits_that_differ_in_names_or_in_the_servers_rows_are_other_runs(confi
     assert fs.sweep(path, tmp_path / "out")["stale"].tolist() == [True, False, False, False]
 
 
+def test_a_shorter_run_is_no_start_where_its_length_has_shaped_it(config, workers, tmp_path):
+    """Noise is set for the rounds that are planned, and an exploded loss is judged at the last round."""
+    private = {"label": "private", "privacy": {"name": "local", "clip": 1, "epsilon": 8}}
+    config["sweep"] = {"kind": [private, {"label": "wild", RATE: 1e6}], "rounds": [4]}
+    assert fs.sweep(config, tmp_path)["status"].tolist() == ["done", "diverged"]
+    longer = fs.sweep(config, tmp_path, {"sweep.rounds": [4, 5]}).query("rounds == 5")
+    assert longer[["status", "rounds_run"]].values.tolist() == [["done", 5], ["diverged", 5]]
+
+
 def test_a_comment_in_a_plug_in_is_no_edit(config, workers, write_config, tmp_path, monkeypatch):
     config |= {"aggregator": "mine:rule", "rounds": 1, "sweep": {"seed": [0]}}
     path, out, record = write_config(config, mine=RULE), tmp_path / "out", tmp_path / "record"

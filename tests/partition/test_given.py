@@ -71,5 +71,5 @@ def test_natural_needs_a_full_column(sites, columns, message):
 
 
 def test_test_rows_that_count_from_zero_again_are_told_how_to_count():
-    with pytest.raises(InputError, match="twice, for client a, once as a test row. A separate test part is numbered"):
+    with pytest.raises(InputError, match=r"twice, for client a, once as a test row\. A separate test part"):
         from_indices(np.arange(6) % 2, {"a": {"train": [0, 1, 2], "test": [0]}})

@@ -76,6 +76,8 @@ def _obstacle(score: Score, cell: ResolvedCell, checker: Checker) -> str | None:
         return f"{metric} is in simulated time, which needs a devices section"
     if metric == TIME and config.evaluation.target is None:
         return f"{TIME} needs a target that is fixed beforehand: set evaluation.target"
+    if metric in ("epsilon", "simulated_epsilon") and not config.privacy:
+        return f"{metric} needs a privacy section (in the cell {cell})"
     if metric in REJECTION_RATES:
         return None if config.attack or metric == "rejected_honest" else f"{metric} needs an attack"
     if not is_final_score(metric):

@@ -138,6 +138,10 @@ class Holdings:
     def _serves(self, name: str, earlier: Earlier, cell: ResolvedCell, findings: Findings) -> bool:
         if earlier.identity is None or earlier.other_settings() or earlier.staleness(findings):
             return False
+        # Noise may be set for the rounds that were planned, and a loss that had exploded at their end may yet recover.
+        is_bound_to_its_length = cell.config.privacy or earlier.summary.get("status") == "diverged"
+        if is_bound_to_its_length and earlier.summary.get("rounds") != cell.config.rounds:
+            return False
         try:
             config = read_config(self._runs / name, earlier.summary)
         except DamageError:

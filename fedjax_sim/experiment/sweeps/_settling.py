@@ -127,7 +127,7 @@ class Settling:
 
     def _check_fresh_seeds(self) -> None:
         """A split or a method that one of the first of them would refuse is refused now, and not after the tuning."""
-        cells = {}
+        cells: dict[str, Cell] = {}
         for match, statement in self._stated():
             first = self._ledger.first_seed(statement)
             seeds = range(first, first + min(self._claims.max_seeds, MAX_SEEDS))
