@@ -98,8 +98,11 @@ def test_splits_that_differ_in_names_or_in_the_servers_rows_are_other_runs(confi
 def test_a_shorter_run_is_no_start_where_its_length_has_shaped_it(config, workers, tmp_path):
     """Noise is set for the rounds that are planned, and an exploded loss is judged at the last round."""
     private = {"label": "private", "privacy": {"name": "local", "clip": 1, "epsilon": 8}}
-    config["sweep"] = {"kind": [private, {"label": "wild", RATE: 1e6}], "rounds": [4]}
+    config["sweep"] = {"kind": [private, {"label": "wild", RATE: 1e6}]}
     assert fs.sweep(config, tmp_path)["status"].tolist() == ["done", "diverged"]
+    with pytest.raises(fs.InputError, match="rounds was 4 and is now 5, but the noise of the run kind=private"):
+        fs.sweep(config, tmp_path, {"rounds": 5})
+    assert not workers.trained
     longer = fs.sweep(config, tmp_path, {"sweep.rounds": [4, 5]}).query("rounds == 5")
     assert longer[["status", "rounds_run"]].values.tolist() == [["done", 5], ["diverged", 5]]
 

@@ -68,6 +68,12 @@ class Backlog:
                 self._from_scratch.add(cell.id)
                 self.rounds_left[cell.id] = cell.config.rounds
             elif not earlier.is_finished():
+                planned = earlier.summary.get("rounds", cell.config.rounds)
+                if findings[cell.id].get("fixed_length") and planned != cell.config.rounds:
+                    raise InputError(
+                        f"rounds was {planned} and is now {cell.config.rounds}, but the noise of the run {cell} was "
+                        "set for its length; choose another --out, or put `rounds` on an axis"
+                    )
                 self.rounds_left[cell.id] = cell.config.rounds - earlier.rounds_run
         for cell in others:
             earlier = holdings.run_of(cell, findings[cell.id])

@@ -49,7 +49,12 @@ def perform(request: Request, builder: Builder, on_round: Callable[[int], None],
             found["checksums"] = checksums_of(request.config, builder)
             training = builder.training(request.config)
             scoring = {"main": training.main, "directions": training.higher_is_better}
-            found |= {"scoring": scoring, "personalised": training.simulation.setup.personalised}
+            setup = training.simulation.setup
+            found |= {
+                "scoring": scoring,
+                "personalised": setup.personalised,
+                "fixed_length": bool(setup.channels.rounds),
+            }
             return found | examine(request.config, training, builder)
         if request.kind == "split":
             clients = builder.clients(request.config)

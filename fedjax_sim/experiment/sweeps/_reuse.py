@@ -139,7 +139,7 @@ class Holdings:
         if earlier.identity is None or earlier.other_settings() or earlier.staleness(findings):
             return False
         # Noise may be set for the rounds that were planned, and a loss that had exploded at their end may yet recover.
-        is_bound_to_its_length = cell.config.privacy or earlier.summary.get("status") == "diverged"
+        is_bound_to_its_length = findings["fixed_length"] or earlier.summary.get("status") == "diverged"
         if is_bound_to_its_length and earlier.summary.get("rounds") != cell.config.rounds:
             return False
         try:
