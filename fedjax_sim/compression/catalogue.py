@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from fedjax_sim._calling import required, unbound
 from fedjax_sim._errors import InputError
 from fedjax_sim.algorithms.catalogue import as_part
 from fedjax_sim.compression import Compressor, eden, float16, low_rank, min_max, qsgd, rand_k, sign, top_k
@@ -19,9 +20,9 @@ COMPRESSORS: dict[str, Callable[..., Any]] = {
 
 def as_compressor(key: str, value: Any) -> Compressor | None:
     """From a compressor, a plain function, or the name and options that a config would give."""
-    value = value() if value in COMPRESSORS.values() else as_part(key, value, COMPRESSORS)
+    value = value() if unbound(value) in COMPRESSORS.values() else as_part(key, value, COMPRESSORS)
     if isinstance(value, Compressor | None):
         return value
-    if not callable(value):
-        raise InputError(f"{key} must be a compressor, such as compression.top_k(), or a function; not {value!r:.80}")
+    if not callable(value) or len(required(value)) != 2:
+        raise InputError(f"{key} must be a compressor such as top_k(), or a function of (x, key); not {value!r:.80}")
     return Compressor(value)

@@ -224,7 +224,7 @@ class _Writer:
             "skew": training.clients.skew,
             "fairness": None,
             "durability": training.durability(progress) if progress and status in ENDED else None,
-            "privacy": training.privacy(progress, audited=status in ENDED) if progress else None,
+            "privacy": training.privacy(progress) if progress and status in (*ENDED, "interrupted") else None,
             "clients_scored_on": simulation.setup.evaluator.rows.for_clients,
             "has_global_model": simulation.setup.algorithm.protocol.has_global_model,
             "weighting": simulation.setup.algorithm.weighting,

@@ -140,13 +140,9 @@ class Training:
             return None
         return durability(progress.history(), attack.stop)._asdict()
 
-    def privacy(self, progress: Progress, audited: bool) -> dict[str, Any] | None:
+    def privacy(self, progress: Progress) -> dict[str, Any] | None:
         """That of the last state, whichever is kept, since every round that was played has been paid for."""
-        state, simulation = progress.state, self.simulation
-        unaudited = simulation.setup.channels.summary
-        return self._with_stopping(
-            simulation.privacy(state) if audited else unaudited(state.round, state.channels.sums)
-        )
+        return self._with_stopping(self.simulation.privacy(progress.state))
 
     def planned_privacy(self) -> dict[str, Any] | None:
         """The most that the whole run can spend."""

@@ -65,7 +65,7 @@ class Result:
     @functools.cached_property
     def privacy(self) -> dict[str, Any] | None:
         """The guarantee, what it does not cover and any audit, as summary.json has them; None without `privacy`."""
-        return self._training.privacy(self._progress, audited=True)
+        return self._training.privacy(self._progress)
 
     def __repr__(self) -> str:
         return f"Result({self.status}, {describe(self._progress, self._training.rounds)})"

@@ -33,7 +33,7 @@ class Audit(NamedTuple):
 
 
 class Canaries:
-    """Made-up clients. Each always sends one direction of its own, which follows from the seed."""
+    """Made-up clients. Each always sends `direction(its number)`, a (P,) unit vector that follows from the seed."""
 
     def __init__(self, count: int, values: int, seed: int) -> None:
         if values < _LEAST_VALUES:
@@ -41,15 +41,11 @@ class Canaries:
                 f"privacy.audit needs a model that shares at least {_LEAST_VALUES:,} values, and this one has {values}"
             )
         self.count, self._values = count, values
-        self._direction = functools.lru_cache(_KEPT_BYTES // (4 * values))(functools.partial(_direction, values, seed))
-
-    def sum_of(self, which: np.ndarray) -> np.ndarray:
-        """(P,) the sum of their unit vectors."""
-        return sum(map(self._direction, which.tolist()), np.zeros(self._values, np.float32))
+        self.direction = functools.lru_cache(_KEPT_BYTES // (4 * values))(functools.partial(_direction, values, seed))
 
     def scores(self, change: np.ndarray) -> np.ndarray:
         """Each canary's cosine with the model's (P,) change, scaled to be N(0, 1) for one that never took part."""
-        along = np.array([self._direction(number) @ change for number in range(self.count)], np.float64)
+        along = np.array([self.direction(number) @ change for number in range(self.count)], np.float64)
         return math.sqrt(self._values) * along / (np.linalg.norm(change) or 1)
 
 

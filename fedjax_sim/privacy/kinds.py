@@ -85,7 +85,7 @@ def central(
     audit_spread: bool = False,
     unaccounted: bool = False,
 ) -> Privacy:
-    """Hides a whole client: the server clips each update, and adds noise to their sum (McMahan et al. 2018).
+    """Hides a client: the server clips each update, and adds noise to the sum (McMahan et al. 2018).
 
     Args:
         clip: C, the largest norm of an update; 1 by default. If it is `adaptive`, its first value; 0.1 by default.
@@ -166,7 +166,7 @@ def example(
     accountant: Method = "pld",
     unaccounted: bool = False,
 ) -> Privacy:
-    """Hides one row: clients train by DP-SGD, on Poisson batches of the run's size on average (Abadi et al. 2016).
+    """Hides one row: clients train by DP-SGD, on Poisson batches (Abadi et al. 2016).
 
     The options are those of `central`, with `clip` on each row's gradient, and `delta` by the number of rows. A target
     `epsilon` gives each client the noise that it needs for the most steps that it can take.

@@ -29,7 +29,7 @@ def test_the_score_is_drawn_against_epsilon_and_the_audit_stands_beside_it(sweep
     assert [[cell.text for cell in row] for row in table.body] == [
         ["tight", "60.00", "1.000", "0.50"],
         ["loose", "70.00", "8.000", "4.00"],
-        ["open", "80.00", "none", "none"],
+        ["open", "80.00", "∞", "–"],
     ]
     assert outside.text == "the seed."
 

@@ -110,6 +110,7 @@ def test_low_rank_starts_from_its_last_factors_and_so_finds_the_best_one():
         ({"compression": {"name": "top_k", "fraction": 2}}, "compression.fraction"),
         ({"compression": "topk"}, "did you mean 'top_k'"),
         ({"compression": 0.1}, "must be a compressor"),
+        ({"downlink": lambda x: x}, r"a function of \(x, key\)"),
     ],
 )
 def test_what_is_undefined_is_refused(sending, settings, message):

@@ -53,6 +53,8 @@ def curve_plots(study: Study, along: str) -> Iterator[Plot]:
     for name, page in pages(stem, [setting for setting, runs in started.items() if runs]):
         fig, axes = panels([describe(facets, setting) for setting in page], sharey=study.curve.scale == 100)
         legend = dict(looks) if len(looks) > 1 else {}
+        if along == "epsilon":  # runs with no finite ε are not drawn
+            legend = {label: look for label, look in legend.items() if label in (labels[at] for at in curves)}
         for ax, setting in zip(axes, page, strict=True):
             for label, look in looks.items():
                 trials = [curves[at] for at in started[setting] if done[at] and labels[at] == label]

@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from fedjax_sim.analysis._report._canvas import Plot, add_legend, label_axes, looks_of, panels
 from fedjax_sim.analysis._report._curves import curve_plots
 from fedjax_sim.analysis._report._measures import Measure, across_table
-from fedjax_sim.analysis._report._table import Paragraph, ReportTable, describe
+from fedjax_sim.analysis._report._table import Paragraph, ReportTable, TableCell, describe
 from fedjax_sim.analysis._study import Study
 from fedjax_sim.analysis.scores import number
 from fedjax_sim.runs.records import RunRecord
@@ -41,9 +41,9 @@ def _guarantee(record: RunRecord | None) -> dict[str, Any]:
 
 
 def _epsilon(record: RunRecord | None) -> float:
-    """Infinite without noise, which JSON holds as null, and without privacy. NaN where none is claimed."""
+    """Infinite without noise, which JSON holds as null, and without privacy. NaN where none is claimed yet."""
     guarantee = _guarantee(record)
-    if guarantee and not guarantee["accounted"]:
+    if not guarantee.get("accounted", record and not record.config.get("privacy")):
         return math.nan
     return math.inf if guarantee.get("epsilon") is None else guarantee["epsilon"]
 
@@ -57,10 +57,9 @@ def _table(study: Study) -> ReportTable:
         return lambda guarantee: (guarantee.get("audit") or {}).get(name)
 
     audited = "The audit measures one observer of the final model, and is no guarantee. It should lie below ε."
+    epsilons, three_places = np.array([*map(_epsilon, study.records)]), functools.partial(number, form=".3f")
     measures = [
-        measure(
-            "epsilon", "ε", "ε is for one run; where clients differ, the largest.", ".3f", lambda g: g.get("epsilon")
-        ),
+        Measure("epsilon", "ε", "ε is for one run; where clients differ, the largest.", epsilons, three_places),
         measure("delta", "δ", "", ".2g", lambda g: g.get("delta")),
         measure("noise_multiplier", "Noise multiplier", "", ".3f", lambda g: g.get("noise_multiplier")),
         measure("simulated_epsilon", "ε of the simulated cohort", "", ".3f", lambda g: g.get("simulated_epsilon")),
@@ -68,16 +67,14 @@ def _table(study: Study) -> ReportTable:
         measure("audit_lower_bound", "Audit's lower bound", "", ".2f", of_audit("lower_bound")),
     ]
     score = Measure("score", study.metric.label, "", study.runs[study.metric.column].to_numpy(float), study.metric.text)
-    shown = [score, *(one for one in measures if np.isfinite(one.values).any())]
-    table = across_table(study, "privacy", "Privacy", shown, [*study.settings, study.method])
-    table.body = [[cell._replace(text=_without_zero_spread(cell.text)) for cell in row] for row in table.body]
+    shown = [score, *(one for one in measures if not np.isnan(one.values).all())]
+    keys = [*study.settings, study.method]
+    table = across_table(study, "privacy", "Privacy", shown, keys)
+    for row, runs in zip(table.body, study.groups(keys).values(), strict=True):
+        for column, one in enumerate(shown[1:], len(keys) + 1):
+            if len(values := np.unique(one.values[runs])) == 1:  # as an accountant's figures are, in every trial
+                row[column] = TableCell("∞" if np.isinf(values[0]) else one.text(values[0]))
     return table
-
-
-def _without_zero_spread(text: str) -> str:
-    """An accountant gives every trial the same figure."""
-    mean, _, spread = text.partition(" ± ")
-    return text if spread.strip("0.") else mean
 
 
 def _trade_off(study: Study) -> Plot | None:

@@ -147,7 +147,7 @@ def _on_clients(
     if auditing is None:
         return replace(channels, guarantee=guarantee)
     auditing.warn_of(auditing.canaries.count, len(sizes))
-    receiver = WithCanaries(privacy.clip, float(guarantee.noise[0]), auditing)
+    receiver = WithCanaries(Dials(np.float32(privacy.clip), guarantee.noise[:1].astype(np.float32)), auditing)
     return replace(channels, guarantee=guarantee, receiver=receiver)
 
 

@@ -1,16 +1,19 @@
 """The server's end of the uplink: what it makes of the mean of the updates that have arrived."""
 
 import logging
-import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fedjax_sim import _random
 from fedjax_sim.algorithms import flatten
 from fedjax_sim.algorithms.local_rule import Tree
+from fedjax_sim.engine.channels._uplink import Dials, Noise, Sender
+from fedjax_sim.engine.server._selection import random_key
 from fedjax_sim.engine.variable_trees import count
 from fedjax_sim.privacy.auditing import Canaries
 from fedjax_sim.privacy.guarantee import CentralGuarantee
@@ -43,10 +46,10 @@ class Auditing:
     sampling: Sampling
     seed: int
 
-    def sum_in(self, nonce: tuple[int, ...]) -> tuple[np.ndarray, int]:
-        """The sum of the unit vectors of those that take part, and their number."""
-        chosen = self.sampling.canaries_in(nonce[0], self.canaries.count, _random.generator(self.seed, "audit", *nonce))
-        return self.canaries.sum_of(chosen), len(chosen)
+    def directions_in(self, nonce: tuple[int, ...]) -> Iterator[np.ndarray]:
+        """The unit vectors of those that take part."""
+        rng = _random.generator(self.seed, "audit", *nonce)
+        return map(self.canaries.direction, self.sampling.canaries_in(nonce[0], self.canaries.count, rng).tolist())
 
     def warn_of(self, added_variance: float, variance: float) -> None:
         if added_variance > _NOTICEABLE * variance > 0:
@@ -85,7 +88,7 @@ class NoisySum:
         mean, as_tree = as_vector(arrived.mean)
         total = mean * float(self.weights[arrived.clients].sum())
         if self.auditing:
-            total = total + clip * self.auditing.sum_in(arrived.nonce)[0]
+            total = total + clip * sum(self.auditing.directions_in(arrived.nonce))
         rng = _random.generator(self.seed, "privacy", *arrived.nonce)
         noise = rng.standard_normal(len(total), np.float32)
         if guarantee.buffers:
@@ -98,20 +101,26 @@ class NoisySum:
 
 @dataclass(frozen=True)
 class WithCanaries:
-    """The audit of local privacy: canaries join the plain mean, each with the noise that a client adds."""
+    """The audit of local privacy. Canaries join the plain mean, through the very channel that noises a client."""
 
-    clip: float
-    noise: float
+    dials: Dials
     auditing: Auditing
 
     def init(self, params: Tree) -> None:
         return None
 
     def finish(self, arrived: Arrived, state: None) -> tuple[Tree, None]:
-        (mean, as_tree), (directions, canaries) = as_vector(arrived.mean), self.auditing.sum_in(arrived.nonce)
-        draws = _random.generator(self.auditing.seed, "privacy", *arrived.nonce).standard_normal(len(mean), np.float32)
-        theirs, clients = self.clip * (directions + self.noise * math.sqrt(canaries) * draws), len(arrived.clients)
-        return as_tree((clients * mean + theirs) / (clients + canaries)), None
+        (mean, as_tree), senders = as_vector(arrived.mean), len(arrived.clients)
+        total, key = senders * mean, random_key(self.auditing.seed, "privacy", *arrived.nonce)
+        for direction in self.auditing.directions_in(arrived.nonce):
+            total += np.asarray(_as_a_client_sends(self.dials.clip * direction, key, senders, self.dials))
+            senders += 1
+        return as_tree(total / senders), None
+
+
+@jax.jit
+def _as_a_client_sends(update: jax.Array, key: jax.Array, number: jax.Array, dials: Dials) -> jax.Array:
+    return Noise().send(update, None, Sender(jnp.zeros((), int), jax.random.fold_in(key, number), dials)).update
 
 
 @dataclass(frozen=True)
