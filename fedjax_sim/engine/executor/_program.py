@@ -220,10 +220,13 @@ def _train_client(
 
 
 def all_finite(tree: Tree) -> jax.Array:
-    leaves = [jnp.ravel(leaf) for leaf in jax.tree.leaves(tree) if not is_key(leaf)]
+    leaves = [jnp.asarray(leaf) for leaf in jax.tree.leaves(tree) if not is_key(leaf)]
     small = [leaf for leaf in leaves if leaf.size <= _SMALL_LEAF and leaf.dtype == jnp.float32]
     if len(small) > _MANY_LEAVES:  # a loop for each of them would take longer to compile than the rest of the model
-        leaves = [jnp.concatenate(small), *(leaf for leaf in leaves if not any(leaf is one for one in small))]
+        leaves = [
+            jnp.concatenate(small, axis=None),
+            *(leaf for leaf in leaves if not any(leaf is one for one in small)),
+        ]
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
 
 
