@@ -20,18 +20,17 @@ class _OfSequences(BuiltIn):
     head: Head = False
 
     @nn.nowrap
-    def has_tokens(self, x: jax.Array) -> bool:
+    def vectors(self, x: jax.Array, width: int) -> jax.Array:
+        """(B, T, d): each token's embedding of this width, or all the measurements of each step."""
         tokens = jnp.issubdtype(x.dtype, jnp.integer)
-        if x.ndim != (2 if tokens else 3):
-            raise InputError(
-                f"{type(self).__name__} takes rows of integer tokens shaped (steps,), or of floats shaped "
-                f"(steps, features), but a row is {x.dtype} with shape {x.shape[1:]}"
-            )
-        return tokens
-
-    @nn.nowrap
-    def embedded(self, tokens: jax.Array, width: int) -> jax.Array:
-        return nn.Embed(self.vocabulary or self.classes, width, name="embedding")(tokens)
+        if tokens and x.ndim == 2:
+            return nn.Embed(self.vocabulary or self.classes, width, name="embedding")(x)
+        if not tokens and x.ndim > 2:
+            return x.reshape(*x.shape[:2], -1)
+        raise InputError(
+            f"{type(self).__name__} takes rows of integer tokens shaped (steps,), or of floats shaped "
+            f"(steps, features), but a row is {x.dtype} with shape {x.shape[1:]}"
+        )
 
     @nn.nowrap
     def dropped(self, x: jax.Array, train: bool) -> jax.Array:
@@ -54,7 +53,7 @@ class LSTM(_OfSequences):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
-        x = self.embedded(x, self.embedding) if self.has_tokens(x) else x
+        x = self.vectors(x, self.embedding)
         for i, width in enumerate(self.hidden, 1):
             cell = nn.OptimizedLSTMCell(width, kernel_init=self.kernel_init, name=f"lstm{i}")
             x = self.dropped(jnp.asarray(nn.RNN(cell)(x)), train)
@@ -84,7 +83,8 @@ class Transformer(_OfSequences):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
-        x = self.embedded(x, self.width) if self.has_tokens(x) else self.dense(self.width, "input")(x)
+        is_measured, x = x.ndim > 2, self.vectors(x, self.width)
+        x = self.dense(self.width, "input")(x) if is_measured else x
         x += self.param("positions", nn.initializers.normal(0.02), (1, *x.shape[1:]))
         for i in range(1, self.layers + 1):
             attention = nn.MultiHeadDotProductAttention(

@@ -72,6 +72,33 @@ def test_loops_written_by_hand_have_second_derivatives(fn, columns):
     assert_close(fn, *args, wrap=with_second_derivatives, paths=["native"])
 
 
+@pytest.mark.parametrize(("fn", "columns"), [(lstm_by_hand, 12), (elman, 3)])
+def test_stacked_clients_with_frozen_weights(fn, columns):
+    def by_inputs(fn):
+        return jax.grad(lambda xs, w, u: jnp.square(jax.vmap(fn, (0, 0, None))(xs, w, u)).sum())
+
+    assert_close(fn, *normal((2, 4, 2, 3), (2, 3, columns), (3, columns), scale=0.5), wrap=by_inputs)
+
+
+def test_nnx_layers_are_found_too():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # Flax's own NNX can lag behind the newest JAX
+
+    def model():
+        rngs = nnx.Rngs(0)
+        return nnx.Sequential(
+            nnx.RNN(nnx.OptimizedLSTMCell(3, 6, rngs=rngs)), nnx.LayerNorm(6, rngs=rngs), nnx.BatchNorm(6, rngs=rngs)
+        )
+
+    graph, weights, rest = nnx.split(model(), nnx.Param, ...)
+
+    def apply(weights, x):
+        return nnx.merge(graph, *jax.tree.map(lambda leaf: leaf, (weights, rest)))(x)  # copies, made within this trace
+
+    (x,) = normal((2, 4, 3))
+    assert native_calls(on("native", apply), weights, x) == ["lstm_forward", "norm_forward", "norm_forward"]
+    assert_close(apply, weights, x, wrap=lambda fn: fn)
+
+
 def test_no_step_adds_to_the_gradient_of_the_weights():
     def products_in_loops(fn):
         """The shapes of their results."""

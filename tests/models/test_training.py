@@ -45,6 +45,20 @@ def test_token_models_with_dropout_and_batch_norm_learn(model, algorithm):
     assert result.history.loss.iloc[-1] < 0.15
 
 
+@pytest.mark.parametrize(
+    ("model", "x"),
+    [
+        (fs.models.LSTM(classes=2, hidden=(6,), dropout=0.1), np.eye(8)[TOKENS]),
+        (fs.models.Transformer(classes=2, vocabulary=8, width=8, layers=1, dropout=0.1), TOKENS),
+    ],
+    ids=["lstm on measurements", "transformer on tokens"],
+)
+def test_the_built_in_sequence_models_learn(model, x):
+    result = fs.simulate(clients_of(x), model, optimizer=optax.adam(0.03), batch_size=8, rounds=5)
+    assert result.history.loss.iloc[0] > 0.4
+    assert result.history.loss.iloc[-1] < 0.15
+
+
 def test_transfer_is_its_head_trained_on_the_frozen_features(small_weights):
     images = (RNG.integers(0, 128, (120, 6, 6, 1)) + 100 * LABELS[:, None, None, None]).astype(np.uint8)
     model = fs.models.Transfer(classes=2, weights=small_weights(), size=32)

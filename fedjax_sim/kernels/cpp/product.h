@@ -27,7 +27,6 @@ inline void StreamedProduct(const Product& s, Range rows, Range cols, const floa
   ForGroups(s.depth, kDepth, [&](Index k, Index depth) {
     ForPanels(cols.count, [&](Index col, Index count) {
       col += cols.first;
-      for (Index row = 0; s.depth > 4096 && row < depth; row++) Prefetch(b, (k + depth + row) * s.cols + col, count);
       Matrix<const float> right = {b + k * s.cols + col, s.cols};
       alignas(Vec) float copy[kDepth * kPanel];
       if ((k + depth - 1) * s.cols + col + RoundUp(count, kLanes) > s.depth * s.cols) {  // a vector would overrun b
