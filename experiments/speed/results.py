@@ -5,7 +5,7 @@ import json
 import math
 import sys
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def seconds(outcome: dict) -> dict[str, list[float]]:
 
 
 def tuned(times: dict[str, list[float]]) -> list[float]:
-    """The times of the faster PyTorch loop. Empty if none took part."""
+    """The times of the fastest PyTorch loop. Empty if none took part."""
     return min((each for contestant, each in times.items() if contestant.startswith("pytorch")), key=median, default=[])
 
 
@@ -56,6 +56,44 @@ def _recorded(outcomes: dict[str, dict], key: str) -> str:
     return " and ".join(sorted({outcome.get(key, f"({key} not recorded)") for outcome in outcomes.values()}))
 
 
+def _gigaflops(outcome: dict) -> float:
+    """In a round, by the layers' definitions: three passes for a training row, and one for a test row."""
+    multiply_adds = max(turns[-1].get("multiply_adds", 0) for turns in outcome["turns"].values())
+    return 2 * multiply_adds * (3 * outcome["rows_trained"] + outcome["rows_tested"]) / 1e9
+
+
+def summary(outcomes: dict[str, dict]) -> str:
+    """A row for each workload on which we met PyTorch, and the geometric mean of the speed-ups."""
+    others = {f"{OURS}-xla": "Ours without a compiler"} | RIVALS
+    heads = [
+        "Workload",
+        "Ours, s",
+        "PyTorch, s",
+        "Speed-up",
+        "Our GFLOP/s",
+        *(f"{name}, s" for name in others.values()),
+    ]
+    lines = [f"| {' | '.join(heads)} |", "|---" + "|--:" * (len(heads) - 1) + "|"]
+    gains = {}
+    for name, outcome in outcomes.items():
+        times = seconds(outcome)
+        if not (by_turn := ratios(tuned(times), times.get(OURS, []))):
+            continue
+        gains[name], ours = median(by_turn), median(times[OURS])
+        variant = next(contestant for contestant in times if times[contestant] is tuned(times)).partition("-")[2]
+        cells = [f"`{name}`", f"{ours:#.3g}", f"{median(tuned(times)):#.3g}" + f" ({variant})" * bool(variant)]
+        cells += [_spread(by_turn, ".2f"), f"{_gigaflops(outcome) / ours:.0f}"]
+        cells += [f"{median(times[other]):#.3g}" if other in times else "" for other in others]
+        lines.append(f"| {' | '.join(cells)} |")
+    if not gains:
+        return ""
+    best, worst = max(gains, key=gains.get), min(gains, key=gains.get)
+    mean = f"The geometric mean of the speed-ups is {geometric_mean(gains.values()):.2f}"
+    return "\n".join(
+        [*lines, "", f"{mean}, from {gains[worst]:.2f} on `{worst}` to {gains[best]:.2f} on `{best}`.", "", ""]
+    )
+
+
 def table(outcomes: dict[str, dict]) -> str:
     lines = [
         f"| Workload | Contestant | Seconds a round | Speed-up | Time ÷ {OURS}'s | GFLOP/s | Accuracy | Peak MB |",
@@ -64,8 +102,7 @@ def table(outcomes: dict[str, dict]) -> str:
     versions, counts = set(), set()
     for name, outcome in outcomes.items():
         last, times = {contestant: turns[-1] for contestant, turns in outcome["turns"].items()}, seconds(outcome)
-        multiply_adds = max(turn.get("multiply_adds", 0) for turn in last.values())
-        work = 2 * multiply_adds * (3 * outcome["rows_trained"] + outcome["rows_tested"]) / 1e9
+        work = _gigaflops(outcome)
         for contestant, own in times.items():
             over_ours = ratios(own, times.get(OURS, []))
             cells = [
@@ -85,7 +122,7 @@ def table(outcomes: dict[str, dict]) -> str:
     lines += [
         "",
         f"Median and range over {' or '.join(map(str, sorted(counts)))} timed turns, evaluation included. The speed-up "
-        f"is over the faster PyTorch loop. {_recorded(outcomes, 'machine')}, on which NumPy's matrix product peaks at "
+        f"is over the fastest PyTorch loop. {_recorded(outcomes, 'machine')}, on which NumPy's matrix product peaks at "
         f"{peak:.0f} GFLOP/s. Python {_recorded(outcomes, 'python')}; {'; '.join(sorted(versions))}.",
         *(f"\n**Not valid.** {fault}." for fault in faults(outcomes)),
     ]
@@ -145,7 +182,7 @@ def chart(outcomes: dict[str, dict], file: Path) -> None:
 
 
 def write(outcomes: dict[str, dict], folder: Path) -> None:
-    (folder / "table.md").write_text(table(outcomes), encoding="utf-8")
+    (folder / "table.md").write_text(summary(outcomes) + table(outcomes), encoding="utf-8")
     chart(outcomes, folder / "chart.png")
 
 

@@ -40,6 +40,8 @@ def test_saved_times_are_redrawn(script, tmp_path):
     # Without the first turn: 4/8 and 12/24 of PyTorch's speed, and 8/1 and 24/2 times our time.
     assert "| `cnn` | flower | 16.0 (8.00–24.0) | 0.50 (0.50–0.50) | 10.0 |" in table
     assert "| `stock` | fedjax_sim | 2.00 (2.00–2.00) | 1.50 (1.50–1.50) | 1.0 |" in table
+    assert "| `cnn` | 1.50 | 8.00 | 5.00 (4.00–6.00) | 0 |  | 16.0 |  |  |" in table
+    assert "is 2.74, from 1.50 on `stock` to 5.00 on `cnn`" in table  # √(5 · 1.5)
     assert "Abacus, 3 cores" in table
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
