@@ -62,6 +62,8 @@ nav:
       - algorithms.md
       - personalisation.md
       - attacks.md
+      - privacy.md
+      - compression.md
       - protocols.md
       - devices.md
       - extending.md
@@ -76,6 +78,8 @@ nav:
       - partition: reference/partition.md
       - models: reference/models.md
       - algorithms: reference/algorithms.md
+      - privacy: reference/privacy.md
+      - compression: reference/compression.md
       - devices: reference/devices.md
       - analysis: reference/analysis.md
       - kernels: reference/kernels.md
