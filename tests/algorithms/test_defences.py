@@ -65,6 +65,13 @@ def test_the_golden_cohort(rule, options, expected, rejected):
     assert (np.flatnonzero(logs["rejected"]).tolist() if logs else None) == rejected
 
 
+def test_foolsgold_can_be_called_by_hand_from_its_first_state():
+    init, update = a.foolsgold()
+    rows = np.float32([(1, 0, 0), (0, 1, 0), (0, 3, 4), (0, 3, 4)])
+    result, history, _ = update({"w": rows}, np.ones(4), init({"w": rows[0]}, 4), np.arange(4))
+    assert (result["w"].tolist(), history.tolist()) == ([0.5, 0.5, 0], rows.tolist())
+
+
 def test_nnm_mixes_each_row_with_its_nearest():
     mixed, _ = a.flatten(a.nnm(tree(U), np.ones(7), f=2))
     np.testing.assert_allclose(mixed[[0, 6]], [(5.6, 5.4), (-5, 10.2)], atol=1e-6)

@@ -225,6 +225,32 @@ def test_mime_with_one_full_batch_step_is_centralised_training_with_that_optimis
     np.testing.assert_allclose(mime, centralised, atol=1e-5)
 
 
+class Normalised(nn.Module):
+    @nn.compact
+    def __call__(self, x, train):
+        return nn.Dense(3)(nn.BatchNorm(use_running_average=not train)(nn.Dense(4)(5 * x + 3)))
+
+
+def test_mimes_correction_is_nothing_for_one_client_with_batch_norm(federation, states, flat):
+    settings = {"optimizer": SGD, "batch_size": 80, "epochs": 2, "width": 1, "selection": lambda round: [0]}
+    mime, fedavg = (
+        flat(states(fs.Simulation(federation, Normalised(), algorithm, **settings), 1)[-1].variables)
+        for algorithm in (a.mime(), a.fedavg())
+    )
+    np.testing.assert_allclose(mime, fedavg, atol=1e-5)
+
+
+def test_fedcm_counts_weight_decay_once(scalar, states):
+    # With one step it ends where the gradient of ⅛(w − 1)² + ¾(w + 1)² + ½w² is 0.
+    simulation = scalar(TARGETS, a.fedcm(alpha=0.25), weight_decay=1, **TWO_STEPS | {"epochs": 1})
+    assert weight(states(simulation, 100)[-1]) == pytest.approx(-1.25 / 2.75, abs=1e-5)
+
+
+def test_a_prototype_that_is_not_finite_ends_the_run(trained):
+    simulation, state = trained(a.fedproto(), rounds=1, attack=a.non_finite())
+    assert simulation.round(state)[1].diverged
+
+
 def features_of(variables, x):
     first = variables["params"]["dense1"]
     return np.maximum(x @ first["kernel"] + first["bias"], 0)

@@ -41,7 +41,7 @@ def foolsgold() -> StatefulAggregator:
     def update(updates: Tree, weights: jax.Array, history: np.ndarray, ids: np.ndarray) -> tuple[Tree, Tree, dict]:
         cohort = Cohort.of(updates, weights)
         trust = np.zeros(cohort.require(2, "foolsgold", "a pair"))
-        finite = np.isfinite(norms(cohort.rows))
+        finite, history = np.isfinite(norms(cohort.rows)), np.require(history, requirements="W")  # the first is a view
         if finite.any():
             senders = np.asarray(ids)[cohort.present][finite]
             with np.errstate(over="ignore"):  # an attacker may send anything

@@ -5,21 +5,23 @@ from typing import Unpack
 
 import jax
 import numpy as np
+import optax
 from jax.tree_util import Partial
 from optax import tree
 
 from fedjax_sim._options import Fraction, checked
 from fedjax_sim.algorithms.algorithm import Algorithm, Parts, with_parts
 from fedjax_sim.algorithms.displacement import require_plain_sgd
-from fedjax_sim.algorithms.local_rule import Batch, Client, LocalRule, Outcome, Tree, Variables
+from fedjax_sim.algorithms.local_rule import Client, LocalRule, Outcome, Tree, Variables
 from fedjax_sim.algorithms.server_rule import ServerRule
 
 
 def _run(alpha: jax.Array, client: Client, w: Variables, memory: Tree, total: Tree) -> Outcome:
-    def gradient(v: Tree, batch: Batch) -> Tree:
-        return jax.tree.map(lambda g, d: alpha * g + (1 - alpha) * d, batch.gradient(v), client.received)
+    # After the optimiser, since d holds the weight decay already: mixed into the gradient, it would count 1 / α times.
+    def mixed(step: Tree, v: Tree) -> Tree:
+        return jax.tree.map(lambda s, d: alpha * s - (1 - alpha) * client.learning_rate * d, step, client.received)
 
-    return Outcome(client.train(w, gradient=gradient))
+    return Outcome(client.train(w, optimizer=optax.chain(client.optimizer, optax.stateless(mixed))))
 
 
 def _finish(

@@ -17,7 +17,14 @@ from fedjax_sim.algorithms.server_rule import ServerRule
 
 
 def _full_gradient(client: Client, w: Variables) -> Tree:
-    return jax.grad(lambda params: client.loss(w | {"params": params}))(w["params"])
+    """Over an epoch that stands still. In inference mode, batch norm would give the gradient of another function."""
+
+    def add(sums: Tree, v: Tree, batch: Batch) -> Tree:
+        return tree.add_scale(sums, batch.mask.sum(), (batch.gradient(v), 1.0))
+
+    zeros = tree.zeros_like((w["params"], 0.0))
+    summed, rows = client.train(w, epochs=1, optimizer=optax.set_to_zero(), carry=zeros, advance=add).carry
+    return tree.scale(1 / rows, summed)
 
 
 def _held_at(s: Tree, optimizer: Optimizer) -> Optimizer:

@@ -40,6 +40,7 @@ def _pooled(w: Variables, prototypes: np.ndarray, reports: Tree) -> tuple[Variab
     means, counts = map(np.asarray, reports)
     held = counts.sum(axis=0)[:, None]
     pooled = np.einsum("kc,kcd->cd", counts, means) / np.maximum(held, 1)
+    pooled[np.isnan(pooled)] = np.inf  # which ends the run, where NaN would pass for a class without a prototype
     return w, np.where(held > 0, pooled, prototypes).astype(np.float32)
 
 
