@@ -1,6 +1,6 @@
 """PFLlib's Fashion-MNIST table at Dir(0.1), for fewer rounds, beside its published figures.
 
-python -m experiments.methods.pfllib [--rounds 10] [--data-root FOLDER]
+python -m experiments.methods.pfllib [--rounds 10] [--methods NAME ...] [--data-root FOLDER]
 
 A method that has a row for that many rounds in the results is not trained again.
 """
@@ -70,16 +70,17 @@ def own_accuracy(clients, name, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--methods", nargs="+", choices=PUBLISHED, default=PUBLISHED, metavar="NAME")
     parser.add_argument("--data-root", type=Path, help="a folder with a subfolder for each dataset; else they download")
     parser.add_argument("--results", type=Path, default=Path(__file__).parent / "results" / "pfllib.csv")
     options = parser.parse_args()
     rows = pd.read_csv(options.results).to_dict("records") if options.results.exists() else []
     clients = federation(options.data_root)
-    for name, published in PUBLISHED.items():
+    for name in options.methods:
         if not any((row["method"], row["rounds"]) == (name, options.rounds) for row in rows):
             started = time.process_time()
             ours = round(own_accuracy(clients, name, options.rounds), 2)
-            seconds = round(time.process_time() - started)
+            seconds, published = round(time.process_time() - started), PUBLISHED[name]
             rows.append(
                 {"method": name, "rounds": options.rounds, "ours": ours, "published": published, "cpu_seconds": seconds}
             )
