@@ -31,6 +31,21 @@ def _private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="module")
+def quick_compiling():
+    """LLVM's optimisations take a third of the time of tests on tiny models, and gain them nothing.
+
+    They can change the last bits, so tests of repeatability do without this, and no compiled code crosses over.
+    """
+    import jax
+
+    jax.clear_caches()
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+    jax.clear_caches()
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """`real_data("mnist")` is that dataset's folder under $FEDJAX_SIM_TEST_DATA."""

@@ -11,7 +11,7 @@ from pydantic import Field
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import checked
 from fedjax_sim._scores import main_score
-from fedjax_sim.analysis._likeness import Likeness, scored_alike
+from fedjax_sim.analysis.likeness import Likeness, scored_alike
 from fedjax_sim.analysis.looks import UNRESOLVED
 from fedjax_sim.analysis.run_metrics import column
 from fedjax_sim.analysis.scores import TARGET, TIME, TO_TARGET, Score, score_in

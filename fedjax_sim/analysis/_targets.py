@@ -9,8 +9,8 @@ import pandas as pd
 from fedjax_sim._errors import InputError
 from fedjax_sim._scores import main_score
 from fedjax_sim.analysis import run_metrics as metrics
-from fedjax_sim.analysis._likeness import scored_alike
 from fedjax_sim.analysis._statistics import positions_by
+from fedjax_sim.analysis.likeness import scored_alike
 from fedjax_sim.analysis.scores import TARGET, TIME, Score, score_named
 from fedjax_sim.analysis.sweep_axes import setting_of
 from fedjax_sim.runs.records import Numbers, RunRecord

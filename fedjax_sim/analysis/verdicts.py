@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from fedjax_sim.analysis._likeness import Likeness
 from fedjax_sim.analysis._statistics import NOT_COMPARABLE, NOT_REACHED, common_score
+from fedjax_sim.analysis.likeness import Likeness
 from fedjax_sim.analysis.looks import HOLDS, RULED_OUT, UNRESOLVED, Hypothesis, decide, look_sizes, missed_rate
 from fedjax_sim.analysis.scores import TO_TARGET, Score, score_in
 from fedjax_sim.analysis.sweep_axes import label_text

@@ -7,6 +7,8 @@ import pytest
 
 import fedjax_sim as fs
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 LINEAR, SGD = fs.models.Linear(3), optax.sgd(0.3)
 
 

@@ -10,6 +10,8 @@ import pytest
 import fedjax_sim as fs
 from fedjax_sim import algorithms as a
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 MODEL, SGD = fs.models.DNN(3, hidden=(4,)), optax.sgd(0.1)
 RUN = {"optimizer": SGD, "batch_size": 16, "width": 2}
 

@@ -6,6 +6,8 @@ import pytest
 import fedjax_sim as fs
 from fedjax_sim import algorithms as a
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 LINEAR, SGD = fs.models.Linear(3), optax.sgd(0.3)
 WARM_UP = optax.warmup_cosine_decay_schedule(0, 0.5, 5, 100)
 ASCENT = optax.chain(optax.contrib.normalize(), optax.sgd(0.05))

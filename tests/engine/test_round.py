@@ -15,6 +15,8 @@ import pytest
 import fedjax_sim as fs
 from fedjax_sim import algorithms as a
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 LINEAR, SGD = fs.models.Linear(3), optax.sgd(0.3)
 
 

@@ -11,6 +11,8 @@ import fedjax_sim as fs
 from fedjax_sim import algorithms as a
 from fedjax_sim.engine.task import _scores
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 LINEAR, SGD = fs.models.Linear(3), optax.sgd(0.3)
 
 

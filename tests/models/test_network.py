@@ -16,6 +16,8 @@ from fedjax_sim import InputError
 from fedjax_sim.models import CNN, DNN
 from fedjax_sim.models.network import Layer, adapt
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 X = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
 EXAMPLE = jax.ShapeDtypeStruct(X.shape, X.dtype)
 KEY = jax.random.key(0)

@@ -10,6 +10,8 @@ import fedjax_sim as fs
 from fedjax_sim.data.dataset import Scaling
 from fedjax_sim.models._transfer import frozen_features
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 RNG = np.random.default_rng(0)
 LABELS = np.arange(120) % 2
 TOKENS = RNG.integers(0, 4, (120, 5)) + 4 * LABELS[:, None]  # each class has its own four words

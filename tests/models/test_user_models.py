@@ -10,6 +10,8 @@ from flax import nnx
 
 import fedjax_sim as fs
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 
 def ending_in(last):
     return nn.Sequential([nn.Dense(4), nn.sigmoid, nn.Dense(3), last])

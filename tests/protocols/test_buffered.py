@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 import fedjax_sim as fs
 from fedjax_sim import algorithms as a
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 
 def test_fedbuffs_golden_trace(by_hand, play, paced):
     played = play(by_hand(a.fedbuff(concurrency=2, buffer=2), devices=paced), 4)

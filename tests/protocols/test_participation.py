@@ -9,6 +9,8 @@ import pytest
 from fedjax_sim import algorithms as a
 from fedjax_sim.algorithms import _oort
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 
 def in_turn(round):
     return [1 - round % 2]

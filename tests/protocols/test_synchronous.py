@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 import fedjax_sim as fs
 from fedjax_sim import algorithms as a
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 HALF = partial(a.uniform, fraction=0.5)
 
 

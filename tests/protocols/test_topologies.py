@@ -9,6 +9,8 @@ import fedjax_sim as fs
 from fedjax_sim import algorithms as a
 from fedjax_sim.algorithms.protocols._graphs import edges_of, metropolis, spectral_gap
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 THREE = [[1], [-1, -1, -1], [3, 3]]
 PATH = [(0, 1), (2, 1), (1, 0)]
 

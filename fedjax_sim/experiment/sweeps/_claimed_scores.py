@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from fedjax_sim._errors import InputError, unknown
-from fedjax_sim.analysis._likeness import Likeness
 from fedjax_sim.analysis.attack_metrics import REJECTION_RATES
+from fedjax_sim.analysis.likeness import Likeness
 from fedjax_sim.analysis.scores import TARGET, TIME, Score, claimable
 from fedjax_sim.analysis.tabulating import column_of, final_column, is_final_score
 from fedjax_sim.analysis.verdicts import validation_column

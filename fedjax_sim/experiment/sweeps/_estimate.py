@@ -37,4 +37,5 @@ def _kind(config: Config) -> str:
 
     sizes = [config.data, config.model, config.partition.options.get("clients"), config.holdout]
     work = [*(getattr(config, key) for key in METHOD_KEYS), config.client, config.evaluation, config.engine]
+    work += [config.privacy, config.compression, config.downlink]
     return json.dumps([*as_plain(sizes), *map(without_rates, as_plain(work))])

@@ -227,7 +227,7 @@ def _combinations(axes: dict[str, list[Point]]) -> Iterator[tuple[Labels, dict[s
 
 
 def part_names(config: Written) -> Iterator[str]:
-    for key in ("algorithm", *NAMED_PARTS):
+    for key in ("algorithm", *NAMED_PARTS, "privacy", "compression"):
         section = config.get(key, "fedavg" if key == "algorithm" else None)
         if name := section.get("name") if isinstance(section, dict) else section:
             yield str(name)
