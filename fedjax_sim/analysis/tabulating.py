@@ -164,7 +164,8 @@ def _measured(cell: CellRecord, run: RunRecord) -> dict[str, Any]:
     kept = summary["final"]["round"] + 1 if summary.get("final") else None
     for name in scored:
         values = history[name][1 : None if name in TOTALS else kept].tolist()
-        row[final_column(name)] = next(filter(math.isfinite, reversed(values)), math.nan)
+        known = (value for value in reversed(values) if math.isfinite(value) or (name in TOTALS and value > 0))
+        row[final_column(name)] = next(known, math.nan)  # without noise, ε is infinite
     if "updates" in scored:  # the history counts them round by round
         row["updates"] = np.nansum(history["updates"])
     if has_clock(run) and (target := stated_target(run)) is not None:

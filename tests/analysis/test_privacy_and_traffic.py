@@ -34,6 +34,35 @@ def test_the_score_is_drawn_against_epsilon_and_the_audit_stands_beside_it(sweep
     assert outside.text == "the seed."
 
 
+def test_another_clipping_norm_gets_a_line_of_its_own(made_up, tmp_path):
+    def describe(labels):
+        privacy = {"epsilon": EPSILONS[labels["budget"]], "clip": {"small": 0.1, "large": 1}[labels["clip"]]}
+        guarantee = {
+            "name": "central",
+            "accounted": True,
+            "statement": str(privacy),
+            "not_covered": [],
+            "voided_by": [],
+        }
+        summary = {"privacy": guarantee | privacy}
+        return {"curve": [0.1, 0.5 * privacy["clip"]], "config": {"privacy": privacy}, "summary": summary}
+
+    sweep = made_up.sweep(tmp_path / "sweep", {"budget": list(EPSILONS), "clip": ["small", "large"]}, describe)
+    drawn = [line.get_xydata().tolist() for line in next(privacy_section(lay_out(sweep))).figure.axes[0].lines]
+    assert [[1, 5], [8, 5]] in drawn and [[1, 50], [8, 50]] in drawn
+
+
+def test_an_earlier_round_is_shown_with_the_epsilon_and_the_audit_that_it_had(made_up, tmp_path):
+    guarantee = {"name": "central", "unit": "client", "accounted": True, "epsilon": 3, "delta": 1e-5, "rounds": 2}
+    guarantee |= {"noise_multiplier": 1, "clip": 1, "adaptive": False, "audit": {"estimate": 2}, "statement": "ε = 3"}
+    run = {"curve": [0.3, 0.6], "history": {"epsilon": [2, 3], "audit_estimate": [1, 2]}}
+    run |= {"summary": {"privacy": guarantee | {"not_covered": [], "voided_by": []}}}
+    sweep = made_up.sweep(tmp_path / "sweep", {"budget": ["tight"]}, lambda _: run)
+    statement, _, table, *_ = privacy_section(lay_out(sweep, round=1))
+    assert "ε = 2 at δ = 1e-05 after 1 rounds" in statement.text
+    assert [cell.text for cell in table.body[0]] == ["tight", "fedavg", "30.00", "2.000", "1e-05", "1.000", "1.00"]
+
+
 def test_megabytes_are_counted_to_the_target_that_is_asked_for(sweep):
     plot, table = traffic_parts(lay_out(sweep, target=0.5))
     spent = table.data.set_index("measure")["mean"]

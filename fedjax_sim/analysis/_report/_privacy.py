@@ -1,7 +1,6 @@
 """The section on privacy: the score against ε, each run's guarantee, and what the audit found."""
 
 import functools
-import json
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,6 +15,7 @@ from fedjax_sim.analysis._report._measures import Measure, across_table
 from fedjax_sim.analysis._report._table import Paragraph, ReportTable, TableCell, describe
 from fedjax_sim.analysis._study import Study
 from fedjax_sim.analysis.scores import number
+from fedjax_sim.privacy.guarantee import statement_of
 from fedjax_sim.runs.records import RunRecord
 
 _NO_PRIVACY = "no privacy"
@@ -37,7 +37,15 @@ def privacy_section(study: Study) -> Iterator[ReportTable | Plot | Paragraph | N
 
 
 def _guarantee(record: RunRecord | None) -> dict[str, Any]:
-    return (record and record.summary.get("privacy")) or {}
+    """The summary's is for the whole run. That of an earlier round is in the history."""
+    guarantee = (record and record.summary.get("privacy")) or {}
+    if not (guarantee and record and record.is_earlier):
+        return guarantee
+    last = {name: float(values[-1]) for name, values in record.numbers.items()}
+    guarantee = guarantee | {name: last[name] for name in ("epsilon", "simulated_epsilon") if name in last}
+    guarantee["audit"] = {name: last.get(f"audit_{name}") for name in ("estimate", "lower_bound")}
+    guarantee["rounds"] = int(last["round"])
+    return guarantee | {"statement": statement_of(guarantee)}
 
 
 def _epsilon(record: RunRecord | None) -> float:
@@ -117,8 +125,16 @@ def _trade_off(study: Study) -> Plot | None:
 
 
 def _sets_privacy(study: Study, key: str, keys: list[str]) -> bool:
-    """Whether two runs that differ only in this key differ in their `privacy`."""
+    """Whether two runs that differ only in this key ask for different amounts of privacy.
+
+    Another clipping norm, or another kind of noise, is another method, and gets a line of its own.
+    """
+
+    def amount(record: RunRecord) -> tuple[Any, Any]:
+        privacy = record.config.get("privacy") or {}
+        return privacy.get("epsilon"), privacy.get("noise_multiplier")
+
     return any(
-        len({json.dumps(record.config.get("privacy")) for at in runs if (record := study.records[at])}) > 1
+        len({amount(record) for at in runs if (record := study.records[at])}) > 1
         for runs in study.groups([other for other in keys if other != key]).values()
     )
