@@ -85,6 +85,7 @@ class RoundUnderWay(Dispatch):
             return np.zeros(0, int)
         cohort, selector = setup.selector(round, state.selector, offered)
         self._state = state._replace(selector=selector)
+        self._passage.selected(cohort, round, over_selection)
         return cohort[self.on()[cohort]] if setup.fleet else cohort
 
     def send(self, clients: np.ndarray, model: Variables | Sequence[Variables], **options: Any) -> Jobs:

@@ -206,8 +206,8 @@ class _Writer:
         if progress:
             self._logs.write(progress.log, progress.length)
             columns, top = dict.fromkeys(self._logs.history_columns), progress.standing.top
-            final = columns | progress.row(training.kept(progress).round)
-            best = None if top is None else columns | progress.row(top)
+            final = columns | training.chosen_row(progress, training.kept(progress).round)
+            best = None if top is None else columns | training.chosen_row(progress, top)
         written = (name for name in CHECKED_FILES if status in ENDED and (self.out / name).is_file())
         summary = {
             "status": status,

@@ -122,6 +122,11 @@ class Training:
             return progress.state
         return progress.best
 
+    def chosen_row(self, progress: Progress, round: int) -> Row:
+        """That of a model that was picked from among all the rounds played, so that its ε is that of them all."""
+        state = progress.state
+        return progress.row(round) | self.simulation.setup.channels.spent(state.round, state.channels)
+
     def history(self, progress: Progress) -> pd.DataFrame:
         history = progress.history()
         if stated := self.directions(progress):

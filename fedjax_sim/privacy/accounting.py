@@ -1,6 +1,7 @@
 """From noise to ε and back. The library dp-accounting does the accounting."""
 
 import functools
+import heapq
 import logging
 import math
 from collections.abc import Callable
@@ -50,6 +51,26 @@ class Accountant(NamedTuple):
 
     def epsilon(self, releases: Releases) -> float:
         return _spent(self, releases)[0]
+
+    def dearest(self, candidates: list[Releases]) -> Releases:
+        """The one that spends most, of some that are listed with like ones side by side.
+
+        None of a group spends more than its most sums would at its highest rate. So the group with the
+        highest such bound is halved until it is a single one, and most candidates are never accounted.
+        """
+
+        def bounded(group: list[Releases]) -> tuple[float, list[Releases]]:
+            most = group[0]._replace(sums=max(one.sums for one in group), rate=max(one.rate for one in group))
+            return -self.epsilon(most), group
+
+        if len({one.noise for one in candidates}) > 1:  # a target has made all spend alike, so no bound would help
+            return max(candidates, key=self.epsilon)
+        heap: list[tuple[float, list[Releases]]] = []
+        highest = candidates
+        while len(highest) > 1:
+            heapq.heappush(heap, bounded(highest[: len(highest) // 2]))
+            highest = heapq.heappushpop(heap, bounded(highest[len(highest) // 2 :]))[1]
+        return highest[0]
 
     def method_for(self, releases: Releases) -> str:
         """What gives that ε: "pld", "rdp", or "gaussian" for the exact formula where nothing is sampled."""

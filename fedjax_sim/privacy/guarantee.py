@@ -14,6 +14,7 @@ from fedjax_sim.privacy.kinds import Privacy
 from fedjax_sim.privacy.sampling import Sampling
 
 _UNITS = {"central": "client", "local": "client", "example": "row"}
+_MOST_CALIBRATIONS = 100  # each is a search of its own, and must then be accounted in every evaluated round
 
 
 class Exposure(NamedTuple):
@@ -80,6 +81,8 @@ class CentralGuarantee:
         privacy, neighbours = self.privacy, "a client's updates are zeroed"
         if self.sampling.is_random:
             neighbours = "a client's data is replaced" if privacy.replaces else "a client is added or removed"
+        elif privacy.adaptation:  # were a zeroed update counted as unclipped, it could move the count by 1, not ½
+            neighbours += ", and so is its part in the count of adaptive clipping"
         terms: dict[str, Any] = {
             "neighbours": neighbours,
             "sampling": str(self.sampling),
@@ -135,6 +138,11 @@ class ClientGuarantee:
         if privacy.epsilon is None or exposure.most is None:
             return replace(unit, noise=unit.noise * (privacy.noise_multiplier or 0.0))
         kinds, kind_of = unit._releases(exposure.most)
+        if len(kinds) > _MOST_CALIBRATIONS:
+            raise InputError(
+                f"privacy.epsilon sets the noise for each size of client, for up to {_MOST_CALIBRATIONS} sizes, and "
+                f"there are {len(kinds):,}. Give privacy.noise_multiplier, for which `inspect` prints the largest ε"
+            )
         needed = [unit.accountant.noise_for(privacy.epsilon, releases) / releases.noise for releases in kinds]
         return replace(unit, noise=np.array(needed)[kind_of])
 
@@ -161,9 +169,10 @@ class ClientGuarantee:
         counts = self.exposure.most if sums is None else sums
         assert counts is not None
         sensitivity = 2 if self.privacy.kind == "local" else 1  # two clipped updates can lie 2C apart
-        rows = np.column_stack([self.noise / sensitivity, counts, self.exposure.rates])
+        # Those that differ only in their count end up side by side, where they share most of the accountant's work.
+        rows = np.column_stack([self.noise / sensitivity, self.exposure.rates, counts])
         kinds, kind_of = np.unique(rows, axis=0, return_inverse=True)
-        return [Releases(noise, int(count), rate) for noise, count, rate in kinds.tolist()], kind_of.ravel()
+        return [Releases(noise, int(count), rate) for noise, rate, count in kinds.tolist()], kind_of.ravel()
 
     def _dearest(self, sums: np.ndarray | None) -> Releases:
         """A client with no less noise than another, no more sums and no higher rate needs no accounting."""
@@ -171,7 +180,7 @@ class ClientGuarantee:
         for one in sorted(self._releases(sums)[0], key=lambda one: (one.noise, -one.sums, -one.rate)):
             if not any(other.sums >= one.sums and other.rate >= one.rate for other in candidates):
                 candidates.append(one)
-        return max(candidates, key=self.accountant.epsilon)
+        return self.accountant.dearest(candidates)
 
 
 Guarantee = CentralGuarantee | ClientGuarantee

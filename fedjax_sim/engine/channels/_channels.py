@@ -20,12 +20,14 @@ class ChannelState(NamedTuple):
     Attributes:
         rounds: those for which the noise was set, by a target ε or for its correlation.
         sums: (K,) how many noised sums each client has made: its turns, or under DP-SGD its steps.
+        latest: (K, 2) the round and the repeat of each client's latest such job, from which its noise followed.
         receiver: that of the server's end of the uplink, such as the clipping norm.
         downlink: the model as the clients have it.
     """
 
     rounds: int | None = None
     sums: np.ndarray | None = None
+    latest: np.ndarray | None = None
     receiver: Tree = None
     downlink: Copies | None = None
 
@@ -58,9 +60,11 @@ class Channels:
         return self.guarantee.privacy if self.guarantee else None
 
     def init(self, model: Variables, clients: int) -> ChannelState:
+        clients_add_noise = isinstance(self.guarantee, ClientGuarantee)
         return ChannelState(
             self.rounds,
-            np.zeros(clients, np.int64) if isinstance(self.guarantee, ClientGuarantee) else None,
+            np.zeros(clients, np.int64) if clients_add_noise else None,
+            np.zeros((clients, 2), np.int64) if clients_add_noise else None,
             self.receiver.init(model["params"]) if self.receiver else None,
             self.downlink.init(model, clients) if self.downlink else None,
         )

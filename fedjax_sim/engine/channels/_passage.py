@@ -19,6 +19,7 @@ from fedjax_sim.engine.executor._batches import nonce
 from fedjax_sim.engine.executor._client import sender_key, training_words
 from fedjax_sim.engine.network._dispatch import Halt
 from fedjax_sim.privacy.guarantee import CentralGuarantee, ClientGuarantee
+from fedjax_sim.privacy.sampling import Sampling
 
 if TYPE_CHECKING:
     from fedjax_sim.engine._setup import Setup
@@ -33,6 +34,7 @@ class Passage:
         self._central = guarantee if isinstance(guarantee := setup.channels.guarantee, CentralGuarantee) else None
         self._norms: list[np.ndarray] = []  # of each set of updates, before it was clipped
         self._sums = 0
+        self._drawn = np.zeros(0, int)  # the cohort that a central guarantee accounts for
         self._model = self._copy = None  # the server's and the clients', once a downlink has been opened
 
     @property
@@ -71,8 +73,14 @@ class Passage:
         if self._copy is not None and self.state.downlink:
             self.state.downlink.download[clients] = self._round  # this round's own array
 
+    def selected(self, cohort: np.ndarray, round: int, over_selection: float) -> None:
+        if round == self._round and over_selection == 1:
+            self._drawn = cohort
+
     def charge(self, jobs: Jobs) -> None:
         """Count the noised sums that these jobs are about to make."""
+        if self._central and not self._central.privacy.unaccounted:
+            self._require_drawn(jobs, self._central.sampling)
         if not isinstance(guarantee := self._channels.guarantee, ClientGuarantee):
             return
         sums, is_local = np.array(self.state.sums), guarantee.privacy.kind == "local"
@@ -81,7 +89,8 @@ class Passage:
             raise Halt(
                 f"client {over.argmax()} would pass its target ε, with more turns than the protocol's most_turns"
             )
-        self.state = self.state._replace(sums=sums)
+        latest = self.state.latest if guarantee.privacy.unaccounted else self._with_fresh_noise(jobs)
+        self.state = self.state._replace(sums=sums, latest=latest)
 
     def note(self, norms: np.ndarray | None) -> None:
         if norms is not None:
@@ -124,6 +133,29 @@ class Passage:
         clipped = np.mean(norms[finite] > self.dials.clip) if finite.any() else np.nan
         logs = {"clip": self.dials.clip.item(), "clipped": clipped, "non_finite": np.sum(~finite)}
         return {name: np.asarray(value) for name, value in logs.items()}
+
+    def _require_drawn(self, jobs: Jobs, sampling: Sampling) -> None:
+        """Hold a protocol to the cohort that is accounted. Unless that may be everyone, the selector must draw it."""
+        if len(np.unique(jobs.client)) < jobs.size:
+            raise InputError("central privacy accounts for one update of a client in a sum, and the protocol took two")
+        is_drawn = np.isin(jobs.client, self._drawn) & (jobs.round == self._round)
+        if sampling.name not in ("all", "unknown") and not is_drawn.all():
+            raise InputError(
+                "central privacy accounts for the cohort that round.select(model) draws in each round, and the "
+                f"protocol took an update of client {jobs.client[is_drawn.argmin()]} from outside it"
+            )
+
+    def _with_fresh_noise(self, jobs: Jobs) -> np.ndarray:
+        """`state.latest` after these jobs. Two messages with the same noise would show their exact difference."""
+        latest = np.array(self.state.latest)
+        for client, *job in sorted(zip(jobs.client.tolist(), jobs.round.tolist(), jobs.repeat.tolist(), strict=True)):
+            if job <= latest[client].tolist():
+                raise InputError(
+                    f"the protocol could make client {client} use its noise of round {job[0]} twice. Under privacy, "
+                    "send a client each job in a call of its own, and train its jobs once each, in that order"
+                )
+            latest[client] = job
+        return latest
 
     def _each(self, chain: tuple[Any, ...], stack: Variables, jobs: Jobs, rows: np.ndarray) -> tuple[Any, list]:
         """A row at a time, so that cohorts of every size share one compiled call."""

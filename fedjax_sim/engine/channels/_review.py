@@ -154,6 +154,12 @@ def _central_server(setup: "Setup", sampling: Sampling) -> Reasons:
     for what, state in kept.items():
         if sampling.name == "uniform" and jax.tree.leaves(state):
             yield f"under `uniform` selection, {what} carries a displaced turn into later updates; use `poisson`"
+    downlink = setup.channels.downlink
+    if sampling.name == "uniform" and downlink and downlink.sends_changes and algorithm.protocol.needs_clock:
+        yield (
+            "under `uniform` selection, a displaced turn lengthens a client's next download from the downlink, and so "
+            "decides whether it meets a deadline; use `poisson`"
+        )
 
 
 def _handed(part: str, asks: Any, kind: PrivacyKind) -> Reasons:
@@ -162,7 +168,10 @@ def _handed(part: str, asks: Any, kind: PrivacyKind) -> Reasons:
 
 
 def _vouches(function: Any, kind: PrivacyKind) -> bool:
-    return kind in getattr(function, "safe_for", getattr(unbound(function), "safe_for", ()))
+    """`functools.wraps` copies the mark, but a wrapper is a new part, which has promised nothing."""
+    marked = function if hasattr(function, "safe_for") else unbound(function)
+    kinds = getattr(marked, "safe_for", ())
+    return kind in kinds and kinds is not getattr(getattr(marked, "__wrapped__", None), "safe_for", None)
 
 
 def _name(function: Any) -> str:

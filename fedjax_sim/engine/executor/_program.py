@@ -199,6 +199,8 @@ def _train_client(
     sent = through(
         program.uplink, update, memory.uplink, Sender(lane.id, sender_key(common.key, lane.id), common.dials)
     )
+    # Under DP-SGD the loss and a personal model get no noise, so a run that ended for them would tell on a row.
+    decisive = fit.variables if program.private_training else (fit.variables, fit.loss, remembered)
     return Results(
         update=sent.update,
         memory=Memory(
@@ -211,7 +213,7 @@ def _train_client(
         tally=_like(total, tally, "tally", "init_total"),
         loss=fit.loss,
         squared_loss=squared[-1] if squared else None,
-        finite=all_finite((fit.variables, fit.loss, remembered)),
+        finite=all_finite(decisive),
         passes=client.passes,
         squared_move=move and optax.tree.norm(move, squared=True),
         moved=optax.tree.scale(lane.weight, move),
