@@ -51,7 +51,7 @@ USUAL = {
     "mlp": _usual("mnist", "mlp", (60_000, 9_728), 10, 10, 0.03),
     "cnn5": _usual("mnist", "cnn5", (12_000, 2_048), 10, 10, 0.03),
     "resnet20": _usual("cifar10", "resnet20", (4_096, 1_024), 2, 64, 0.03),
-    "resnet18": _usual("cifar10", "resnet18", (800, 512), 2, 20, 0.001),
+    "resnet18": _usual("cifar10", "resnet18", (800, 512), 2, 20, 0.0002),
     "mobilenet": _usual("cifar10", "mobilenet", (2_048, 512), 2, 32, 0.03),
     "lstm": _usual("text", "lstm", (2_400, 512), 2, 10, 0.3),
     "transformer": _usual("text", "transformer", (2_048, 512), 2, 32, 0.01),

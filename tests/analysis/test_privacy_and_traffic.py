@@ -68,3 +68,5 @@ def test_megabytes_are_counted_to_the_target_that_is_asked_for(sweep):
     spent = table.data.set_index("measure")["mean"]
     assert (spent["mb_to_target"].tolist(), spent["mb_up_to_target"].tolist()) == ([4, 4, 2], [1, 1, 0.5])
     assert plot.figure.axes[0].get_xscale() == "log"
+    labels = [label.get_text() for label in plot.figure.axes[0].get_xticklabels(which="both")]
+    assert {"0.5", "1"} <= set(labels) and not any("$" in label for label in labels)

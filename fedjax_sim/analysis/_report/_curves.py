@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from fedjax_sim._scores import main_score
 from fedjax_sim.analysis._report._canvas import Plot, add_legend, label_axes, looks_of, pages, panels
@@ -70,9 +71,13 @@ def curve_plots(study: Study, along: str) -> Iterator[Plot]:
             if study.compresses and along in ("mb", "mb_up"):  # compressors differ by factors of hundreds
                 ax.set_xscale("log", nonpositive="mask")
                 ax.xaxis.set_major_formatter("{x:g}")
+                ax.xaxis.set_minor_formatter(NullFormatter())  # Matplotlib's own writes TeX, which is not parsed here
             else:
                 ax.locator_params(axis="x", integer=along == "round")
             ax.grid()
+        for ax in (ax for ax in axes if ax.get_xscale() == "log"):
+            low, high = ax.get_xlim()
+            ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 30 * low else (1,)))
         label_axes(fig, axes, x_label, study.curve.label)
         if legend:
             add_legend(fig, legend, series)
