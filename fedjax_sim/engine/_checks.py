@@ -1,5 +1,7 @@
 """Checking a simulation's arguments, and its parts against each other, before any training."""
 
+import inspect
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -8,7 +10,7 @@ import numpy as np
 from fedjax_sim._calling import TO_ATTACKS, TO_BROADCAST, TO_FINISH
 from fedjax_sim._errors import InputError
 from fedjax_sim._options import Count, Probability, check_value
-from fedjax_sim.algorithms import Algorithm, Attack, LocalRule, Protocol, ServerRule
+from fedjax_sim.algorithms import Algorithm, Attack, Client, LocalRule, Protocol, ServerRule
 from fedjax_sim.algorithms.local_rule import Variables
 from fedjax_sim.algorithms.optimizers import is_optimizer
 from fedjax_sim.engine import _moving, _rehearsal
@@ -34,6 +36,11 @@ def check_arguments(clients: Any, algorithm: Any, settings: "Settings") -> None:
         raise InputError(f"protocol must be an algorithms.Protocol, such as buffered(), not {algorithm.protocol!r:.80}")
     if not isinstance(algorithm.server_rule, ServerRule | None):
         raise InputError(f"server_rule must be an algorithms.ServerRule, not {algorithm.server_rule!r:.80}")
+    members = sorted(name for name in (*Client.__annotations__, *vars(Client)) if not name.startswith("_"))
+    on_offer = f". The client has these on offer: {', '.join(members)}"
+    _check_call(algorithm.local.run, "a local rule's run", ("client", "w", "memory", "total"), on_offer)
+    if algorithm.server_rule and algorithm.server_rule.start:
+        _check_call(algorithm.server_rule.start, "a server rule's start", ("w", "state"))
     if not is_optimizer(algorithm.server):
         raise InputError(f"server must be an Optax optimiser, not {algorithm.server!r:.80}")
     bare = getattr(optimizer, "__module__", "").startswith("optax.") and callable(optimizer)
@@ -57,6 +64,13 @@ def check_arguments(clients: Any, algorithm: Any, settings: "Settings") -> None:
     if algorithm.baseline == "pooled" and (attack.send or settings.devices is not None):
         what = "sends no updates, so there are none to attack" if attack.send else "has no devices; set devices to null"
         raise InputError(f"centralised training {what}")
+
+
+def _check_call(function: Callable[..., Any], who: str, arguments: tuple[str, ...], hint: str = "") -> None:
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError as error:
+        raise InputError(f"{who} is called with ({', '.join(arguments)}), and cannot be: {error}{hint}") from error
 
 
 def check_setup(setup: "Setup") -> None:
@@ -97,7 +111,8 @@ def _check_guard(setup: "Setup") -> None:
     rule = setup.algorithm.server_rule or ServerRule()
     hooks = (TO_BROADCAST, rule.broadcast), (TO_FINISH, rule.finish)
     averages = any(hook and "average" in offer.checked(hook, 2) for offer, hook in hooks)
-    is_attacked = setup.settings.attack.send and setup.federation.attackers.any()
+    attack = setup.settings.attack
+    is_attacked = (attack.send or attack.poison or attack.relabel) and setup.federation.attackers.any()
     if is_attacked and (averages or jax.tree.leaves(setup.executor.shapes.tally)) and setup.server.unguarded_for:
         raise InputError(
             "this algorithm's server also averages what clients send beside their updates, and an aggregator that "

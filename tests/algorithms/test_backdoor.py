@@ -111,3 +111,21 @@ def test_it_needs_images_and_classes(federation, scalar):
         fs.Simulation(federation, fs.models.Linear(3), attack=a.backdoor())
     with pytest.raises(fs.InputError, match="regression"):
         scalar([[1], [2]], a.fedavg(), attack=a.backdoor())
+
+
+def test_success_under_a_personalised_method_leaves_out_the_attackers_own_models(clients):
+    history = fs.simulate(clients, algorithm=a.local(), attack=a.backdoor(share=0.5), rounds=8, **RUN).history
+    assert history["attack_success"].iloc[-1] < 0.05  # clients that train alone cannot be reached
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "attack", "message"),
+    [
+        (a.fedcm(aggregator=a.fltrust), a.backdoor(), "would get past it"),
+        (a.scaffold(aggregator=a.fltrust), a.label_flip(), "would get past it"),
+        (a.fedproto(), a.backdoor(boost=3), "sends none"),
+    ],
+)
+def test_poisoning_that_would_pass_the_defence_or_boost_nothing_is_refused(clients, algorithm, attack, message):
+    with pytest.raises(fs.InputError, match=message):
+        fs.Simulation(fs.partition.hold_out(clients, server=8), algorithm=algorithm, attack=attack, **RUN)

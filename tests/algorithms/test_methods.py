@@ -311,6 +311,8 @@ def test_feddf_moves_towards_its_teachers(trained):
         (a.fedbabu(), {"model": fs.models.Linear(3)}, "none of the model's layers"),
         (a.fedproto(), {"model": fs.models.WideDeep(3, width=4, blocks=0)}, "outputs as they are"),
         (a.fedavg(local=a.fedcm().local), {}, "client.received"),
+        (a.fedavg(local=a.LocalRule(run=lambda client, w, m, t, rate: 0)), {}, "'rate'.*on offer: .*learning_rate"),
+        (a.Algorithm(server_rule=a.ServerRule(start=lambda w, state, round: w)), {}, "called with .w, state."),
     ],
 )
 def test_what_cannot_work_is_refused_before_training(federation, algorithm, settings, message):

@@ -161,6 +161,8 @@ class Server:
 
     def _rate(self, model: Variables) -> float:
         """The server optimiser's first step under a unit update."""
+        if "params" not in model:
+            raise InputError("this attack works on the weights that clients send, and this algorithm sends none")
         zeros, optimizer = jax.tree.map(lambda _: jnp.zeros(()), model["params"]), self.algorithm.server
         gradient = optax.tree.full_like(zeros, -1)
         step, _ = optimizers.server_update(optimizer, gradient, optimizer.init(zeros), zeros, jnp.ones(()))

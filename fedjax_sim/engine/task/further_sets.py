@@ -62,7 +62,7 @@ class FurtherSets:
         return scores
 
     def of_personal(self, model_of: Callable[[int], Variables]) -> dict[str, float]:
-        """The mean over the clients' own models, weighted by their training rows."""
+        """The mean over the clients' own models, weighted by their training rows. An attack's is over its victims."""
         if not self._sets:
             return {}
         sizes, common = self.federation.sizes, model_of(-1)
@@ -72,7 +72,11 @@ class FurtherSets:
             return of_common if (own := model_of(client)) is common else self.of_global(jax.device_put(own), 1)
 
         each = list(in_order(score, range(len(sizes)), self.threads, 4 * self.threads))
-        return {name: float(np.average([one[name] for one in each], weights=sizes)) for name in of_common}
+        honest = ~self.federation.attackers
+        weights = {ATTACK_SUCCESS: sizes * honest} if honest.any() else {}
+        return {
+            name: float(np.average([one[name] for one in each], weights=weights.get(name, sizes))) for name in of_common
+        }
 
     def _main_score(self, outputs: np.ndarray, y: np.ndarray) -> float:
         if not self.objective.regression:
