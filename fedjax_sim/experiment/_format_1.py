@@ -9,7 +9,7 @@ import numpy as np
 
 from fedjax_sim.analysis.run_metrics import exploded_since
 from fedjax_sim.data import Dataset
-from fedjax_sim.experiment import plugin_code
+from fedjax_sim.experiment import _tallies_before, plugin_code
 from fedjax_sim.experiment._config import Config, plugin_names
 from fedjax_sim.experiment._identity import Checksums, Identity, changed_input, checksum_of_held_out, settings_of
 from fedjax_sim.experiment._resolving import resolve
@@ -70,6 +70,8 @@ def staleness_in_record(config: Config, findings: dict[str, Any]) -> str | None:
     """A record kept no checksums, so it vouches only for runs that read nothing of the user's."""
     if meaning := findings.get("format_1", {}).get("other_meaning"):
         return f"it was made by an earlier release, in which {meaning}"
+    if change := _tallies_before.staleness({}, findings):
+        return change
     aggregator = config.aggregator
     if aggregator and aggregator.name == "geometric_median" and not aggregator.options["iterations"]:
         return "it was made by an earlier release, in which the geometric median stopped after 20 steps"

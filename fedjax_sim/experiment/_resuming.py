@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fedjax_sim._errors import InputError
-from fedjax_sim.experiment import _format_1
+from fedjax_sim.experiment import _format_1, _tallies_before
 from fedjax_sim.experiment._config import Config
 from fedjax_sim.experiment._identity import Identity, changed_input, changed_setting, settings_of
 from fedjax_sim.experiment._resolving import resolve
@@ -71,6 +71,8 @@ class Earlier:
         """What has changed since it started, beyond its settings, in words."""
         if self.identity is None:
             return self._unknown
+        if change := _tallies_before.staleness(self.identity.checksums, findings):
+            return change
         if self.summary.get("format") == 1:
             return _format_1.staleness(self._out, self.identity.checksums, findings)
         return changed_input(self.identity.checksums, findings["checksums"])

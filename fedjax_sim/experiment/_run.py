@@ -12,7 +12,7 @@ from typing import Any
 from fedjax_sim import _files
 from fedjax_sim._errors import InputError, WriteError
 from fedjax_sim.engine import variable_trees
-from fedjax_sim.experiment import _format_1
+from fedjax_sim.experiment import _format_1, _tallies_before
 from fedjax_sim.experiment._build import Builder
 from fedjax_sim.experiment._config import Config, as_plain
 from fedjax_sim.experiment._identity import Checksums, Identity, changed_input, checksums_of, rows_of, settings_of
@@ -80,7 +80,11 @@ def execute(
 
 
 def examine(config: Config, training: Training, builder: Builder) -> Findings:
-    return {"rows": rows_of(training), "format_1": _format_1.examine(config, training, builder.dataset(config))}
+    return {
+        "rows": rows_of(training),
+        "format_1": _format_1.examine(config, training, builder.dataset(config)),
+        _tallies_before.FINDING: _tallies_before.are_contested(training),
+    }
 
 
 def cause_of(error: BaseException) -> str:

@@ -1,5 +1,4 @@
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -43,11 +42,3 @@ def states():
         return reached
 
     return run
-
-
-@pytest.fixture(scope="module")
-def quick_compiling():
-    """XLA's optimisations take most of the time of tests on tiny models, and gain them nothing."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)

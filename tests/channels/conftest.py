@@ -1,5 +1,4 @@
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -25,12 +24,9 @@ def gain(outputs, targets):
 SGD = optax.sgd(1.0)
 
 
-@pytest.fixture(autouse=True)
-def _quick_compiling():
-    """XLA's optimisations take most of the time of tests on tiny models, and gain them nothing."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
+@pytest.fixture(autouse=True, scope="module")
+def _always_quick(quick_compiling):
+    pass
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Folders that a release wrote must open, whole, in every later one. Never write these again: add one per format."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -46,6 +47,18 @@ def test_a_run_in_format_2_predicts_and_goes_on(method, tmp_path, flat):
     assert extended.history["seconds"][2] == run.history["seconds"][2]
     assert extended.history["mb_up"].tolist() == afresh.history["mb_up"].tolist()
     np.testing.assert_allclose(flat(extended.variables), flat(afresh.variables), atol=1e-5)
+
+
+def test_an_earlier_run_whose_tallies_went_past_the_defence_opens_but_is_not_continued(config, tmp_path):
+    config |= {"algorithm": "scaffold", "aggregator": "median", "rounds": 1}
+    fs.run(config, tmp_path)
+    assert fs.run(config, tmp_path, {"rounds": 2}).summary["rounds_run"] == 2
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    del summary["checksums"]["clients"]
+    (tmp_path / "summary.json").write_text(json.dumps(summary))
+    with pytest.raises(fs.InputError, match="earlier release, in which tallies were neither defended nor attacked"):
+        fs.run(config, tmp_path, {"rounds": 3})
+    assert len(fs.load_run(tmp_path).history) == 3
 
 
 def test_a_later_format_is_refused(released):

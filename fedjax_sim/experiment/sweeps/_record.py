@@ -14,7 +14,7 @@ from fedjax_sim.analysis.scores import TARGET
 from fedjax_sim.analysis.sweep_axes import BASELINE, algorithm_of
 from fedjax_sim.analysis.tabulating import column_of, tabulate
 from fedjax_sim.analysis.tuning import choose
-from fedjax_sim.experiment import _format_1
+from fedjax_sim.experiment import _format_1, _tallies_before
 from fedjax_sim.experiment._config import as_plain
 from fedjax_sim.experiment._identity import (
     TEXTS,
@@ -200,7 +200,7 @@ class Record:
 
     def _has_changed(self, saved: str, cell: ResolvedCell, findings: Findings) -> bool:
         if saved.startswith("{"):
-            return bool(changed_input(json.loads(saved)["checksums"], shortened(findings["checksums"])))
+            return bool(_change_since(saved, findings))
         return bool(_format_1.staleness_in_record(cell.config, findings))
 
     def _relabelled(self, row: pd.Series, cell: ResolvedCell, findings: Findings, swept: Swept) -> dict[str, Any]:
@@ -236,7 +236,7 @@ class Record:
     def _staleness(self, cell: ResolvedCell, findings: Findings, out: Path) -> str | None:
         saved = self._recorded[cell.id]
         if saved.startswith("{"):
-            return changed_input(json.loads(saved)["checksums"], shortened(findings["checksums"]))
+            return _change_since(saved, findings)
         earlier = earlier_run(out, cell)
         return earlier.staleness(findings) if earlier.identity else _format_1.staleness_in_record(cell.config, findings)
 
@@ -288,3 +288,8 @@ def _is_whole(saved: object) -> bool:
 
 def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat([table for table in tables if len(table)] or tables[:1], ignore_index=True)
+
+
+def _change_since(saved: str, findings: Findings) -> str | None:
+    before = json.loads(saved)["checksums"]
+    return changed_input(before, shortened(findings["checksums"])) or _tallies_before.staleness(before, findings)
