@@ -191,3 +191,11 @@ def test_an_attack_is_refused_where_the_defence_cannot_judge_the_tallies(federat
     clients = fs.partition.hold_out(federation, server=9)
     with pytest.raises(fs.InputError, match="would get past it"):
         fs.Simulation(clients, algorithm=a.scaffold(aggregator=a.fltrust), attack=a.sign_flip(), **RUN)
+
+
+@pytest.mark.parametrize(("share", "poisoned"), [(0, 0), (0.01, 1), (0.5, 2)])
+def test_a_backdoor_with_a_small_share_still_poisons_a_row(share, poisoned):
+    data, rng = fs.data.load("digits"), np.random.default_rng(0)
+    poison = fs.algorithms.backdoor(share=share, target=0).poison
+    _, labels = poison(data.x_train[:5].copy(), np.ones(5, int), data=data, rng=rng, rank=0, attackers=1)
+    assert np.sum(labels == 0) == poisoned

@@ -34,7 +34,7 @@ def backdoor(
 
     Args:
         target: a class, by its label or else by its number from 0.
-        share: of an attacker's rows.
+        share: of an attacker's rows, rounded down, but not to none.
         pixels: the trigger, as pairs (row, column); the top-left 3×3 square by default.
         parts: cut the trigger into this many runs, of which each attacker draws one (Xie et al. 2020).
         boost: a factor on the attackers' updates. "replace" is the one that makes their model the global one.
@@ -51,7 +51,8 @@ def backdoor(
     ) -> Rows:
         if attackers < parts:
             raise InputError(f"a trigger in {parts} parts needs as many attackers, and there are {attackers}")
-        chosen = rng.permutation(len(labels))[: int(share * len(labels) + 1e-9)]
+        count = max(int(share * len(labels) + 1e-9), 1) if share else 0
+        chosen = rng.permutation(len(labels))[:count]
         labels[chosen] = _class_of(target, data)
         inputs[chosen] = _triggered(inputs[chosen], np.array_split(trigger, parts)[rank % parts], data)
         return inputs, labels
