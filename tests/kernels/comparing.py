@@ -45,8 +45,8 @@ def assert_same(fn, *args, wrap=lambda fn: fn, reference=None):
             np.testing.assert_array_equal(found, wanted, err_msg=path, strict=True)
 
 
-def assert_close(fn, *args, wrap=with_gradients, paths=PATHS):
-    ways = {"lax": fn} | {path: on(path, fn) for path in paths}
+def assert_close(fn, *args, wrap=with_gradients, paths=PATHS, reference=None):
+    ways = {"lax": reference or fn} | {path: on(path, fn) for path in paths}
     results = quick_jit(lambda *args: {name: wrap(way)(*args) for name, way in ways.items()})(*args)
     for path in paths:
         for a, b in zip(jax.tree.leaves(results[path]), jax.tree.leaves(results["lax"]), strict=True):

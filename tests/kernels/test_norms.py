@@ -42,7 +42,7 @@ def normalised(norm, ending):
 @pytest.mark.parametrize("name", NORMS)
 @settings(max_examples=3)
 @given(
-    st.lists(st.integers(3, 6), min_size=2, max_size=3), st.integers(1, 3), st.sampled_from([6, 8, 19]), st.randoms()
+    st.lists(st.integers(3, 6), min_size=2, max_size=3), st.integers(1, 3), st.sampled_from([3, 8, 19]), st.randoms()
 )
 def test_a_norm_of_any_shape_is_one_kernel(name, leading, groups, width, random):
     ending = random.choice(list(ENDINGS)[: len(leading) + 1])
@@ -50,7 +50,9 @@ def test_a_norm_of_any_shape_is_one_kernel(name, leading, groups, width, random)
     x, scale, bias = normal((*leading, channels), channels, channels, scale=3)
     apply = normalised(NORMS[name](groups), ENDINGS[ending])
     assert native_calls(on("native", apply), x, scale, bias)[0] == "norm_forward"
-    assert_close(apply, x, scale, bias, paths=["native"])
+    # Flax's usual variance, E[x²] − E[x]², loses more digits on a few values than the kernel does.
+    in_two_passes = normalised(NORMS[name](groups).clone(use_fast_variance=False), ENDINGS[ending])
+    assert_close(apply, x, scale, bias, paths=["native"], reference=in_two_passes)
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
