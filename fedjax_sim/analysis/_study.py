@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,6 +70,14 @@ class Study:
         """The positions in `runs` of each combination of `keys`, in the sweep's order."""
         groups = positions_by(self.runs, keys)
         return {labels: groups[labels] for labels in self.in_order(keys, list(groups))}
+
+    def changes(self, key: str, value_of: Callable[[RunRecord], Hashable]) -> bool:
+        """Whether two runs that differ only in `key` differ in this value."""
+        others = [other for other in (self.method, *self.settings) if other != key]
+        return any(
+            len({value_of(record) for at in runs if (record := self.records[at])}) > 1
+            for runs in self.groups(others).values()
+        )
 
     def in_order(self, keys: list[str], combinations: list[Labels]) -> list[Labels]:
         def ranks(labels: Labels) -> list[int]:

@@ -9,17 +9,14 @@ from fedjax_sim.experiment import _written, overriding
 from fedjax_sim.experiment._build import Builder
 from fedjax_sim.experiment._config import as_plain
 from fedjax_sim.experiment._resolving import resolve, resolve_clients
+from fedjax_sim.experiment.sweeps.grid import OF_THE_SWEEP
 from fedjax_sim.runs.folder import locked, require_ours, write_config
 
 
 def inspect(source: _written.ConfigSource, out: Path, overrides: Mapping[str, Any]) -> str:
     """Write the inspection to `out`, in place of any earlier one, and return it in words."""
     raw, base = _written.read(source)
-    raw = {
-        key: value
-        for key, value in overriding.apply(raw, overrides).items()
-        if key not in ("sweep", "tune", "claims", "max_seeds")
-    }
+    raw = {key: value for key, value in overriding.apply(raw, overrides).items() if key not in OF_THE_SWEEP}
     config = resolve_clients(raw, base)
     require_ours(out, "inspect")
     builder = Builder()

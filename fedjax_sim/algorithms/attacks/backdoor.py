@@ -9,6 +9,7 @@ from pydantic import Field
 from fedjax_sim._calling import safe_for
 from fedjax_sim._errors import InputError, unknown
 from fedjax_sim._options import Count, Positive, Probability, Whole, checked
+from fedjax_sim.algorithms.aggregators import count_of
 from fedjax_sim.algorithms.attacks.interface import Attack, Rows
 from fedjax_sim.algorithms.local_rule import Tree
 from fedjax_sim.data import Dataset
@@ -51,8 +52,7 @@ def backdoor(
     ) -> Rows:
         if attackers < parts:
             raise InputError(f"a trigger in {parts} parts needs as many attackers, and there are {attackers}")
-        count = max(int(share * len(labels) + 1e-9), 1) if share else 0
-        chosen = rng.permutation(len(labels))[:count]
+        chosen = rng.permutation(len(labels))[: count_of(share, len(labels))]
         labels[chosen] = _class_of(target, data)
         inputs[chosen] = _triggered(inputs[chosen], np.array_split(trigger, parts)[rank % parts], data)
         return inputs, labels

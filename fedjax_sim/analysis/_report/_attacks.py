@@ -36,11 +36,7 @@ def attacks_section(study: Study) -> Iterator[ReportTable | Plot | None]:
 
 def _sets_the_attack(study: Study, key: str) -> bool:
     """Whether two runs that differ only in this setting differ in their attack."""
-    others = [other for other in (study.method, *study.settings) if other != key]
-    return any(
-        len({json.dumps(record.config.get("attack"), default=str) for at in runs if (record := study.records[at])}) > 1
-        for runs in study.groups(others).values()
-    )
+    return study.changes(key, lambda record: json.dumps(record.config.get("attack"), default=str))
 
 
 def _worst_case_table(study: Study, attack: str) -> ReportTable:

@@ -88,7 +88,7 @@ def _table(study: Study) -> ReportTable:
 def _trade_off(study: Study) -> Plot | None:
     """A line joins the runs that differ in nothing but how much privacy they have."""
     keys = [study.method, *study.settings]
-    others = [key for key in keys if len(study.labels[key]) > 1 and not _sets_privacy(study, key, keys)]
+    others = [key for key in keys if len(study.labels[key]) > 1 and not _sets_privacy(study, key)]
     runs = pd.DataFrame(
         {
             "setting": [describe(others, tuple(labels)) for labels in study.runs[others].to_numpy()],
@@ -124,7 +124,7 @@ def _trade_off(study: Study) -> Plot | None:
     return Plot("privacy", caption + " Bars are one standard deviation over trials." * ("seed" in study.runs), fig)
 
 
-def _sets_privacy(study: Study, key: str, keys: list[str]) -> bool:
+def _sets_privacy(study: Study, key: str) -> bool:
     """Whether two runs that differ only in this key ask for different amounts of privacy.
 
     Another clipping norm, or another kind of noise, is another method, and gets a line of its own.
@@ -134,7 +134,4 @@ def _sets_privacy(study: Study, key: str, keys: list[str]) -> bool:
         privacy = record.config.get("privacy") or {}
         return privacy.get("epsilon"), privacy.get("noise_multiplier")
 
-    return any(
-        len({amount(record) for at in runs if (record := study.records[at])}) > 1
-        for runs in study.groups([other for other in keys if other != key]).values()
-    )
+    return study.changes(key, amount)
